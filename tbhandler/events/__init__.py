@@ -1,0 +1,1 @@
+"""Bytes: record framing, event files and the markers of a resume."""

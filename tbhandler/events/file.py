@@ -1,0 +1,223 @@
+"""Appending records to a folder's event file: unbuffered, and through I/O faults."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import stat
+import threading
+import time
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+
+from tbhandler.errors import StorageError, log
+from tbhandler.events.backlog import LIMIT_BYTES, Backlog
+from tbhandler.events.naming import name_after
+from tbhandler.events.reader import event_files
+from tbhandler.events.records import frame
+
+CHECK_EVERY_SECS = 1.0
+_CHECK_EVERY_BYTES = 256 << 10
+_SLOW_RETRY_SECS = 0.005
+_VERSION_RECORD = frame(Event(file_version="brain.Event:2").SerializeToString())
+
+
+def seal(path: Path) -> None:
+    """Tell every process that shares a file to stop appending. This needs no free space."""
+    path.chmod(stat.S_IMODE(path.stat().st_mode) & ~0o222)
+
+
+def is_sealed(status: os.stat_result) -> bool:
+    return not status.st_mode & stat.S_IWUSR
+
+
+class EventFile:
+    """The growing end of a folder's events. Threads and child processes may share one.
+
+    Opening raises StorageError. After that no I/O fault raises: records wait in a backlog.
+    `after` is the name of an event file, kept elsewhere, that ours must sort after.
+    """
+
+    def __init__(self, folder: Path, *, after: str = "", suffix: str = "") -> None:
+        self.folder = folder
+        self._name = after
+        self.suffix = os.urandom(4).hex() + suffix
+        self._file: io.FileIO | None = None
+        self._start_in_this_process()
+        try:
+            self._open()
+        except OSError as error:
+            self._release()
+            raise StorageError(f"cannot write logs to {folder}: {error.strerror}") from error
+
+    def _start_in_this_process(self) -> None:
+        """A child keeps the file. What its parent has yet to write stays the parent's job."""
+        self._lock = threading.RLock()  # re-entrant, since a signal handler may log
+        self._backlog = Backlog()
+        self._failing = self._draining = False
+        self._check_at = self._retry_at = 0.0
+        self._unchecked: list[bytes] = []
+        self._unchecked_bytes = 0
+        _event_files.add(self)
+
+    def append(self, record: bytes) -> None:
+        with self._lock:
+            now = time.monotonic()
+            if now >= self._check_at or self._unchecked_bytes > _CHECK_EVERY_BYTES:
+                self._check()
+                self._check_at = now + CHECK_EVERY_SECS
+            file = self._file
+            if file is not None and not self._failing:
+                try:
+                    return self._write(file, record)
+                except OSError as error:
+                    self._fail(error)
+            self._backlog.add(record)
+            if now >= self._retry_at:
+                self._drain()
+
+    def flush(self) -> None:
+        """Try again now to write whatever a fault has held back."""
+        with self._lock:
+            self._check()
+            self._drain()
+
+    def sync(self) -> None:
+        """Make what is written survive a power loss too."""
+        with self._lock, suppress(OSError):
+            self.flush()
+            if self._file is not None:
+                os.fsync(self._file.fileno())
+
+    def cut(self) -> None:
+        """Finish the current file. The next record starts another."""
+        with self._lock:
+            self.flush()
+            self._release(sealing=True)
+
+    def close(self) -> None:
+        with self._lock:
+            self.flush()
+            if self._backlog:
+                log.error("%s still cannot be written; the points held back are lost", self.folder)
+                self._report_drops()
+            self._release()
+            self._backlog = Backlog()
+
+    def _open(self) -> io.FileIO:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        last = max(event_files(os.listdir(self.folder)), default="")
+        # Processes that share this writer meet in one file; TensorBoard follows only the last.
+        shared = last.endswith(self.suffix) and not is_sealed((self.folder / last).stat())
+        self._name = last if shared else name_after(max(last, self._name), self.suffix)
+        self._file = file = io.FileIO(self.folder / self._name, "a")
+        if file.tell() == 0:
+            self._write(file, _VERSION_RECORD)
+            self._unchecked.clear()
+        return file
+
+    def _write(self, file: io.FileIO, record: bytes) -> None:
+        written = file.write(record)
+        if written != len(record):
+            # A torn record stalls its file. Do not finish it: a sibling may have appended since.
+            self._abandon_torn(file, written)
+            raise OSError(errno.ENOSPC, "only part of a record could be written")
+        self._unchecked.append(record)
+        self._unchecked_bytes += written
+
+    def _abandon_torn(self, file: io.FileIO, torn_bytes: int) -> None:
+        holds_nothing = file.tell() - torn_bytes <= len(_VERSION_RECORD)
+        self._release(sealing=not holds_nothing)
+        if holds_nothing:
+            (self.folder / self._name).unlink(missing_ok=True)
+
+    def _release(self, *, sealing: bool = False) -> None:
+        file, self._file = self._file, None
+        self._unchecked, self._unchecked_bytes = [], 0
+        if file is not None:
+            with suppress(OSError), file:
+                if sealing:
+                    seal(self.folder / self._name)
+
+    def _check(self) -> None:
+        """Leave a file that was sealed or deleted, and keep what went into a deleted one."""
+        unchecked, self._unchecked, self._unchecked_bytes = self._unchecked, [], 0
+        if self._file is None:
+            return
+        try:
+            status = os.fstat(self._file.fileno())
+            if is_sealed(status):
+                return self._release()
+            if os.path.samestat(status, os.stat(self._file.name)):
+                return
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE):
+                return  # the file may well be there; a write will tell
+        log.warning("%s was removed; logging goes on in a new file there", self._file.name)
+        self._release()
+        for record in unchecked:
+            self._backlog.add(record)
+
+    def _fail(self, error: OSError) -> None:
+        if not self._failing:
+            log.warning(
+                "cannot write to %s (%s); training goes on, and up to %d MB of points wait in "
+                "memory until it works again",
+                *(self.folder, error.strerror or error, LIMIT_BYTES // 1_000_000),
+            )
+        self._failing = True
+        self._release()
+
+    def _drain(self) -> None:
+        if self._draining:
+            return  # a signal handler interrupted the loop below, which will get to its record
+        started, self._draining = time.monotonic(), True
+        try:
+            while self._backlog:
+                self._write(self._file or self._open(), self._backlog.first())
+                self._backlog.remove_first()
+        except OSError as error:
+            self._fail(error)
+            # A fault that is slow to show may take only a small share of the training's time.
+            elapsed = time.monotonic() - started
+            self._retry_at = started + 10 * elapsed if elapsed > _SLOW_RETRY_SECS else 0.0
+        else:
+            if self._failing:
+                log.info("%s can be written again", self.folder)
+                self._report_drops()
+            self._failing, self._retry_at = False, 0.0
+        finally:
+            self._draining = False
+
+    def _report_drops(self) -> None:
+        backlog = self._backlog
+        if backlog.dropped_heavy or backlog.dropped_scalars:
+            log.warning(
+                "%s: dropped %d heavy summaries and %d scalars while it could not be written",
+                *(self.folder, backlog.dropped_heavy, backlog.dropped_scalars),
+            )
+            backlog.dropped_heavy = backlog.dropped_scalars = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"folder": self.folder, "_name": self._name, "suffix": self.suffix, "_file": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._start_in_this_process()
+
+
+_event_files: weakref.WeakSet[EventFile] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for event_file in list(_event_files):
+        event_file._start_in_this_process()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

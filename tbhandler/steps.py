@@ -1,0 +1,25 @@
+"""Checking step numbers, which may come as any framework's integers."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from tbhandler.errors import ConfigError
+
+
+def as_step(step: Any) -> int:
+    with suppress(TypeError, ValueError, OverflowError):
+        whole = int(step)
+        if not isinstance(step, str) and float(whole) == float(step) and abs(whole) < 2**63:
+            return whole
+    raise ValueError(f"a step is a whole number that fits 64 bits, not {step!r}")
+
+
+def as_initial_iter(initial_iter: Any) -> int:
+    with suppress(ValueError):
+        if (step := as_step(initial_iter)) >= 0:
+            return step
+    raise ConfigError(
+        f"initial_iter is {initial_iter!r}; expected the last completed step, or 0 for a fresh run"
+    )

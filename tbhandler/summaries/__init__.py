@@ -1,0 +1,1 @@
+"""What is logged: one pure module per kind, from a value to its protobuf."""

@@ -1,0 +1,126 @@
+"""A run's settings: a table in the Text tab, and a row in the HParams tab."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import enum
+import math
+import numbers
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from google.protobuf import struct_pb2
+
+from tbhandler.events.values import HPARAMS, Value, tensor_value
+from tbhandler.paths import hide_credentials
+from tbhandler.summaries.arrays import to_numpy
+from tbhandler.summaries.base import Summary
+from tbhandler.summaries.text import Table
+
+SESSION_TAG = "_hparams_/session_start_info"
+MASK = "***"
+Setting = bool | float | str
+
+_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET = re.compile(
+    r"passw(or)?d|passphrase|secret(?!ar)|credential|(api|access|private|account) ?key"
+    r"|\b(pwd|pass|auth|authorization)$|token\b"
+)
+# In language models, a token is a piece of text.
+_TEXT_TOKEN = re.compile(
+    r"\b(pad|bos|eos|unk|sep|cls|mask|start|stop|end|special|image|per|max|min|num) token\b"
+    r"|\btoken (ids?|type|length|count|limit|budget|dropout|embedding|level)\b"
+)
+
+
+class Settings(Summary):
+    """A mapping, dataclass or argparse namespace. Nested keys become `parent/child`.
+
+    Values whose key names a password, token or secret are masked, as are credentials in URLs.
+    """
+
+    def __init__(self, settings: Any, *, as_text: bool = True) -> None:
+        self.settings = settings
+        self.as_text = as_text
+
+    def flat(self) -> dict[str, Setting]:
+        if _fields(self.settings) is None:
+            kind = type(self.settings).__name__
+            raise TypeError(f"got a {kind} as settings; expected a mapping or a dataclass")
+        return dict(_flatten("", self.settings))
+
+    def encode(self, tag: str) -> list[Value]:
+        from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+        flat = self.flat()
+        if not flat:
+            return []
+        # No `experiment` record: TensorBoard then infers the columns over all runs.
+        about = HParamsPluginData()
+        for key, value in flat.items():
+            about.session_start_info.hparams[key].CopyFrom(_as_message(value))
+        table = Table({"setting": list(flat), "value": list(flat.values())})
+        row = tensor_value(SESSION_TAG, HPARAMS, np.zeros((), "f4"), about)
+        return [*table.encode(tag), row] if self.as_text else [row]
+
+
+def is_secret(key: str) -> bool:
+    words = " ".join(_WORDS.findall(key)).lower()
+    return _SECRET.search(_TEXT_TOKEN.sub("", words)) is not None
+
+
+def _fields(value: Any) -> Mapping[Any, Any] | None:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, argparse.Namespace | SimpleNamespace):
+        return vars(value)
+    return value if isinstance(value, Mapping) else None
+
+
+def _flatten(key: str, value: Any) -> Iterator[tuple[str, Setting]]:
+    fields = _fields(value)
+    is_list = isinstance(value, Sequence) and not isinstance(value, str | bytes)
+    if is_list and any(_is_nested(item) for item in value):
+        fields = dict(enumerate(value))
+    if fields is None:
+        yield key, _plain(value)
+        return
+    for name, item in fields.items():
+        path = f"{key}/{name}" if key else str(name)
+        if is_secret(str(name)) and item is not None:
+            yield path, MASK
+        else:
+            yield from _flatten(path, item)
+
+
+def _is_nested(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_nested, value))
+    return _fields(value) is not None
+
+
+def _plain(value: Any) -> Setting:
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if getattr(value, "shape", None) == ():
+        value = value.item() if isinstance(value, np.generic) else to_numpy(value).item()
+    if isinstance(value, bool):
+        return value
+    # The tab stores doubles, and cannot show NaN or infinity.
+    if isinstance(value, numbers.Integral):
+        return int(value) if abs(int(value)) <= 2**53 else str(value)
+    if isinstance(value, numbers.Real) and math.isfinite(value):
+        return float(value)
+    return hide_credentials(str(value)).encode(errors="replace").decode()
+
+
+def _as_message(value: Setting) -> struct_pb2.Value:
+    if isinstance(value, bool):
+        return struct_pb2.Value(bool_value=value)
+    if isinstance(value, str):
+        return struct_pb2.Value(string_value=value)
+    return struct_pb2.Value(number_value=value)

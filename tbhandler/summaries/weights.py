@@ -1,0 +1,57 @@
+"""A model's weights and gradients as summaries."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tbhandler.summaries.arrays import to_numpy
+from tbhandler.summaries.graph_nodes import UniqueNames
+from tbhandler.summaries.histogram import Histogram
+
+
+def by_path(variables: Iterable[Any]) -> dict[str, Any]:
+    """Keras or TensorFlow variables by name. A repeated name gets a number."""
+    unique = UniqueNames()
+    return {unique(getattr(v, "path", None) or v.name.removesuffix(":0")): v for v in variables}
+
+
+def model_tensors(model: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The weights of a PyTorch, Keras or TensorFlow model, and the gradients that it holds."""
+    if hasattr(model, "trainable_variables"):
+        weights = by_path(getattr(model, "weights", None) or model.variables)
+        return weights, {}
+    weights = dict(getattr(model, "_orig_mod", model).named_parameters())
+    return weights, {name: weight.grad for name, weight in weights.items()}
+
+
+def weight_summaries(weights: Any, gradients: Any) -> dict[str, Any]:
+    """`weights/<name>`, `gradients/<name>` and `gradient_norm`, from nested mappings or lists.
+
+    A gradient that is None, as a frozen layer's is, is left out. Gradients are copied now,
+    because the optimizer is about to clear them.
+    """
+    summaries: dict[str, Any] = {
+        tag: Histogram(weight) for tag, weight in _leaves("weights", weights).items()
+    }
+    squares = []
+    for tag, gradient in _leaves("gradients", gradients).items():
+        array = to_numpy(gradient)
+        summaries[tag] = Histogram(array if array.flags.owndata else array.copy())
+        flat = array.ravel()
+        squares.append(np.einsum("i,i->", flat, flat, dtype=np.float64))
+    if squares:
+        summaries["gradient_norm"] = math.sqrt(sum(squares))
+    return summaries
+
+
+def _leaves(tag: str, tree: Any) -> dict[str, Any]:
+    if not isinstance(tree, Mapping | list | tuple):
+        return {} if tree is None else {tag: tree}
+    leaves: dict[str, Any] = {}
+    for key, branch in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+        leaves |= _leaves(f"{tag}/{key}", branch)
+    return leaves
