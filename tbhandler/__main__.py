@@ -1,0 +1,5 @@
+import sys
+
+from tbhandler.cli import main
+
+sys.exit(main())

@@ -1,0 +1,114 @@
+"""An application's compiled steps, and their outputs over all replicas."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tbhandler.engine.application import Application, tracing
+from tbhandler.errors import ConfigError
+from tbhandler.message import TRAIN, VALID
+from tbhandler.summaries.gather import flatten
+
+
+class Result(NamedTuple):
+    """Still on the devices. `gradients`, if they are to be logged, go with `Steps.trained`."""
+
+    outputs: dict[str, Any]
+    size: Any
+    gradients: list[Any]
+
+
+class Steps:
+    """Tracing happens here, so every variable exists before a checkpoint is restored."""
+
+    def __init__(
+        self, app: Application, strategy: Any, start_step: int, *, validates: bool, gradients: bool
+    ) -> None:
+        self._app = app
+        self._strategy = strategy
+        self._keeps_gradients = gradients
+        self.trained: list[Any] = []
+        self._is_distributed = strategy is not tf.distribute.get_strategy()
+        training = app.dataset(TRAIN, start_step)
+        if not isinstance(training, tf.data.Dataset):
+            raise ConfigError(f"dataset() gave a {type(training).__name__}, not a tf.data.Dataset")
+        self._batches = iter(self._distribute(training.repeat().prefetch(2)))
+        self.train = tf.function(self._train).get_concrete_function()
+        self.scalar_names = self._scalar_names(self.train)
+        validation = app.dataset(VALID, start_step) if validates else None
+        self.validates = validation is not None
+        if validation is not None:
+            self.validation_is_endless = validation.cardinality() == tf.data.INFINITE_CARDINALITY
+            self._validation = self._distribute(validation)
+            spec = self._validation.element_spec
+            self.validate = tf.function(self._validate).get_concrete_function(spec)
+            self.scalar_names += self._scalar_names(self.validate)
+
+    def validation_batches(self, most: int) -> Iterator[tuple[Any, bool]]:
+        """Each batch, and whether it is the round's last."""
+        end = object()
+        batches = itertools.chain(itertools.islice(self._validation, most or None), [end])
+        return ((batch, following is end) for batch, following in itertools.pairwise(batches))
+
+    def combine(self, result: Result, *, across_workers: bool) -> Result:
+        """One result from the replicas': means by batch size, joined batches, summed gradients.
+
+        With `across_workers`, every worker must make this call. Without it, only ours count.
+        """
+        if not self._is_distributed:
+            return result
+
+        def join(value: Any, *, stacking: bool) -> Any:
+            if stacking:
+                value = self._strategy.run(lambda part: part[None], args=(value,))
+            if across_workers:
+                return self._strategy.gather(value, axis=0)
+            return tf.concat(self._strategy.experimental_local_results(value), 0)
+
+        sizes = tf.cast(join(result.size, stacking=True), tf.float32)
+        size = tf.reduce_sum(sizes)
+        outputs = {}
+        for name, value in sorted(result.outputs.items()):
+            outputs[name] = join(value, stacking=name in self.scalar_names)
+            if name in self.scalar_names:  # a replica with no examples has a mean of NaN
+                weighted = tf.math.multiply_no_nan(tf.cast(outputs[name], tf.float32), sizes)
+                outputs[name] = tf.reduce_sum(weighted) / size
+        gradients = [tf.reduce_sum(join(value, stacking=True), 0) for value in result.gradients]
+        return Result(outputs, size, gradients)
+
+    def _train(self) -> Result:
+        return self._strategy.run(self._on_replica, args=(next(self._batches), True))
+
+    def _validate(self, batch: Any) -> Result:
+        return self._strategy.run(self._on_replica, args=(batch, False))
+
+    def _on_replica(self, batch: Any, training: bool) -> Result:
+        tracing.gradients = [] if training and self._keeps_gradients else None
+        outputs = self._app.train_step(batch) if training else self._app.validation_step(batch)
+        if not isinstance(outputs, Mapping):
+            raise ConfigError(f"a step gave a {type(outputs).__name__}, not its outputs by name")
+        tensors = {name: tf.convert_to_tensor(value) for name, value in flatten(outputs).items()}
+        first = next((part for part in tf.nest.flatten(batch) if part.shape.rank != 0), None)
+        size = tf.constant(1) if first is None else tf.shape(first)[0]
+        applied, tracing.gradients = tracing.gradients or [], None
+        if applied:
+            self.trained = [variable for _, variable in applied]
+        return Result(tensors, size, [gradient for gradient, _ in applied])
+
+    def _distribute(self, dataset: Any) -> Any:
+        if not self._is_distributed:
+            return dataset
+        options = tf.data.Options()
+        options.experimental_distribute.auto_shard_policy = (
+            tf.data.experimental.AutoShardPolicy.DATA
+        )
+        return self._strategy.experimental_distribute_dataset(dataset.with_options(options))
+
+    def _scalar_names(self, function: Any) -> list[str]:
+        outputs = function.structured_outputs.outputs
+        parts = {name: getattr(value, "values", [value])[0] for name, value in outputs.items()}
+        return [name for name, part in parts.items() if part.shape.rank == 0]

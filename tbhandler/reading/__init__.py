@@ -1,0 +1,1 @@
+"""Reading logs back, ours or any other writer's, with no server and no TensorFlow."""

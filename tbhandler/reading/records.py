@@ -1,0 +1,117 @@
+"""Images, histograms, text and settings under a path."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tbhandler.events.reader import Source, read_events
+from tbhandler.events.resume import starts_again
+from tbhandler.events.values import HISTOGRAMS, HPARAMS, IMAGES, TEXT, Value, array_of, kind_of
+from tbhandler.paths import PathLike
+from tbhandler.reading.logs import Tags, as_tag_set, open_logs
+from tbhandler.summaries.text import Text
+
+
+class Record(NamedTuple):
+    run: str
+    tag: str
+    step: int
+    value: Any
+    wall_time: float
+
+
+def read_images(path: PathLike, tags: Tags = None, *, superseded: bool = False) -> list[Record]:
+    """Each `value` is a PNG or GIF file's bytes."""
+    return list(iter_records(path, IMAGES, tags, superseded=superseded))
+
+
+def read_histograms(path: PathLike, tags: Tags = None, *, superseded: bool = False) -> list[Record]:
+    """Each `value` has a row per bucket: left edge, right edge and count."""
+    return list(iter_records(path, HISTOGRAMS, tags, superseded=superseded))
+
+
+def read_text(path: PathLike, tags: Tags = None, *, superseded: bool = False) -> list[Record]:
+    """Each `value` is the `str` that was logged. A table comes as Markdown."""
+    return list(iter_records(path, TEXT, tags, superseded=superseded))
+
+
+def read_settings(path: PathLike) -> dict[str, dict[str, Any]]:
+    """Each run's flat settings. Those of a resume replace the earlier ones."""
+    with open_logs(path) as folders:
+        found = {run: settings_in(sources) for run, sources in folders.items()}
+    return {run: settings for run, settings in found.items() if settings}
+
+
+def settings_in(sources: list[Source]) -> dict[str, Any]:
+    found = list(_folder_records("", sources, HPARAMS, None, superseded=True))
+    return dict(found[-1].value) if found else {}
+
+
+def iter_records(
+    path: PathLike, kind: str, tags: Tags, *, superseded: bool = False, progress: bool = False
+) -> Iterator[Record]:
+    """One at a time, so that a log larger than memory can be exported."""
+    wanted = as_tag_set(tags)
+    with open_logs(path, progress=progress) as folders:
+        for run, sources in folders.items():
+            yield from _folder_records(run, sources, kind, wanted, superseded=superseded)
+
+
+def _folder_records(
+    run: str, sources: list[Source], kind: str, wanted: frozenset[str] | None, *, superseded: bool
+) -> Iterator[Record]:
+    first_pass = () if superseded else sources
+    markers_ahead = [
+        e.step for s in first_pass for e in read_events(s, warn=False) if starts_again(e)
+    ]
+    kinds: dict[str, str] = {}
+    for event in chain.from_iterable(map(read_events, sources)):
+        if starts_again(event):
+            del markers_ahead[:1]
+        is_current = event.step < min(markers_ahead, default=event.step + 1)
+        for value in event.summary.value:
+            kinds[value.tag] = kinds.get(value.tag) or kind_of(value)
+            is_wanted = kinds[value.tag] == kind and (wanted is None or value.tag in wanted)
+            for content in _DECODERS[kind](value) if is_wanted and is_current else ():
+                yield Record(run, value.tag, event.step, content, event.wall_time)
+
+
+def _images(value: Value) -> Iterable[bytes]:
+    if value.HasField("image"):
+        return [value.image.encoded_image_string]
+    return list(value.tensor.string_val[2:])  # after the width and the height
+
+
+def _histograms(value: Value) -> Iterable[np.ndarray]:
+    if value.HasField("histo"):
+        stored = value.histo
+        edges = np.append(stored.min, stored.bucket_limit).clip(stored.min, stored.max)
+        return [np.column_stack([edges[:-1], edges[1:], stored.bucket])]
+    return [array_of(value.tensor).astype(np.float64)] if value.HasField("tensor") else []
+
+
+def _texts(value: Value) -> Iterable[str]:
+    return [Text.literal_in(text.decode(errors="replace")) for text in value.tensor.string_val]
+
+
+def _settings(value: Value) -> Iterable[dict[str, Any]]:
+    from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+    about = HParamsPluginData.FromString(value.metadata.plugin_data.content)
+    stored = sorted(about.session_start_info.hparams.items())
+    settings = {
+        key: getattr(item, item.WhichOneof("kind") or "string_value") for key, item in stored
+    }
+    return [settings] if settings else []
+
+
+_DECODERS: dict[str, Callable[[Value], Iterable[Any]]] = {
+    IMAGES: _images,
+    HISTOGRAMS: _histograms,
+    TEXT: _texts,
+    HPARAMS: _settings,
+}

@@ -1,0 +1,82 @@
+"""What runs, checkpoints and readers need from the place that holds them."""
+
+from __future__ import annotations
+
+import posixpath
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tbhandler.events.file import EventFile
+from tbhandler.events.reader import Source, event_files
+from tbhandler.writer import Writer
+
+
+class Storage(ABC):
+    """A folder. Paths are relative to it, with `/` between their parts."""
+
+    def __init__(self) -> None:
+        self.event_files: weakref.WeakSet[EventFile] = weakref.WeakSet()
+
+    @abstractmethod
+    def locate(self, path: str = "") -> Path | str:
+        """The full path or URL, with no credentials in it."""
+
+    @abstractmethod
+    def names(self, folder: str) -> list[str]:
+        """What a folder holds; nothing if it is not there."""
+
+    @abstractmethod
+    def files(self) -> dict[str, int]:
+        """The size of each file, at any depth. If this is itself a file, its path is ""."""
+
+    @abstractmethod
+    def exists(self, path: str) -> bool: ...
+
+    @abstractmethod
+    def open(self, path: str) -> BinaryIO: ...
+
+    @abstractmethod
+    def write(self, path: str, content: bytes) -> None:
+        """Store a small file at once."""
+
+    @abstractmethod
+    def create(self, folder: str) -> bool:
+        """Make a new folder. Of any number that try at once, only one gets True."""
+
+    @abstractmethod
+    def lock(self, folder: str) -> Callable[[], None] | None:
+        """Make a folder this process's. Returns what unlocks it, or None if it is another's."""
+
+    def local(self, path: str) -> Path:
+        """Where on this machine to write a file, so that it ends up at `path`."""
+        raise NotImplementedError(f"{self.locate()} is open for reading only")
+
+    def remove(self, path: str) -> None:
+        self.local(path).unlink(missing_ok=True)
+
+    def identify(self, path: str) -> str:
+        """The same text for every spelling of one place."""
+        return str(self.locate(path))
+
+    def source(self, path: str) -> Source:
+        return Source(path.rpartition("/")[2], str(self.locate(path)), partial(self.open, path))
+
+    def open_writer(self, folder: str, **options: Any) -> Writer:
+        names = event_files(self.names(folder))
+        earlier = [self.source(posixpath.join(folder, name)) for name in names]
+        writer = Writer(self.local(folder), earlier=earlier, **options)
+        if writer.event_file is not None:
+            self.event_files.add(writer.event_file)
+        return writer
+
+    def sync(self) -> None:
+        """Make the events written so far as safe as a checkpoint that is written next."""
+        for event_file in list(self.event_files):
+            event_file.sync()
+
+    def close(self) -> None:  # noqa: B027 - a disk has nothing to finish
+        """Finish storing what was written."""
