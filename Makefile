@@ -6,7 +6,7 @@ demo: .venv-demo/installed
 	.venv-demo/bin/tbhandler train configs/digits.ini
 
 test: .venv/installed
-	.venv/bin/pytest -q -n 2
+	.venv/bin/pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -4,6 +4,7 @@ from tbhandler.collector import OutputsCollector
 from tbhandler.console import ConsoleLogger
 from tbhandler.errors import ConfigError, NoLogsError, StorageError, SummaryError, TbHandlerError
 from tbhandler.handler import TensorBoardLogger
+from tbhandler.integrations.loop import LoopLogger
 from tbhandler.lifetime import Handler
 from tbhandler.message import (
     HEAVY_SUMMARIES,
@@ -66,6 +67,7 @@ __all__ = [
     "Image",
     "IterationMessage",
     "Layout",
+    "LoopLogger",
     "Markdown",
     "Mesh",
     "NoLogsError",

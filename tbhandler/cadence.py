@@ -20,8 +20,10 @@ class Cadence:
         self.every_n = every_n
         self.next_step = math.inf
         self.mark_written(last_step)
+        self.written_step: int | None = None
 
     def mark_written(self, step: int) -> None:
+        self.written_step = step
         if self.every_n > 0:
             self.next_step = (step // self.every_n + 1) * self.every_n
 

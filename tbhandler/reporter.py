@@ -39,7 +39,7 @@ class Reporter(Handler):
         }
         self._marked_step: int | None = None  # heavy whatever the cadence, in both phases
         self._quiet_until = self._next_due_step()
-        self._asked: list[str] = []
+        self._asked: dict[str, list[str]] = {}  # by phase: a round may come in mid-accumulation
         self._round: Round | None = None
         self._problems: set[str] = set()
         super().__init__(app)
@@ -61,7 +61,7 @@ class Reporter(Handler):
             self.warn_once("ask", f"cannot ask for summaries: {error!r}")
 
     def on_iter_finished(self, app: Any, iter_msg: Any, **_: Any) -> None:
-        if self._asked:
+        if self._asked and iter_msg.phase in self._asked:
             try:
                 self._take(iter_msg)
             except Exception as error:
@@ -79,8 +79,10 @@ class Reporter(Handler):
         phase, step = message.phase, as_step(message.current_iter)
         if self._round is not None and (phase == TRAIN or step != self._round.step):
             self._finish_round()
-        self._asked = self._due_collections(message, phase, step)
-        for collection in self._asked:
+        due = self._due_collections(message, phase, step)
+        if due:
+            self._asked[phase] = due
+        for collection in due:
             try:
                 variables = app.outputs_collector.variables(collection)
             except Exception:
@@ -104,13 +106,14 @@ class Reporter(Handler):
                 return due
         else:
             return []
-        if step >= self._heavy_cadences[phase].next_step or step == self._marked_step:
+        heavy = self._heavy_cadences[phase]
+        if step >= heavy.next_step or step == self._marked_step != heavy.written_step:
             due += self._heavy.get(phase, ())
         return due
 
     def _take(self, message: Any) -> None:
-        asked, self._asked = self._asked, []
         phase, step = message.phase, as_step(message.current_iter)
+        asked = self._asked.pop(phase)
         outputs = message.current_iter_output or {}
         values: Mapping[str, Any] = {}
         heavy: dict[str, Any] = {}

@@ -55,7 +55,7 @@ class Run:
         self.path: Any = None
         self.logs: Any = None
         self._storage = storage
-        self._settings_writer: Writer | None = None
+        self._own_writer: Writer | None = None
         self._pid = os.getpid()
         name, outputs = check_run_name(name), dict(outputs or {})
         if not outputs.keys() <= {TRAIN, VALID}:
@@ -94,13 +94,17 @@ class Run:
 
         That tab keeps a run's first settings; later ones show as text only.
         """
+        self.write_own(self.initial_iter, {SETTINGS_TAG: Settings(settings)})
+
+    def write_own(self, step: int, values: Mapping[str, Any]) -> None:
+        """Write to the run's own folder what belongs to neither phase."""
         if self.training.closed:
             raise ValueError(f"run {self.name} is closed")
-        if self._settings_writer is None:
-            self._settings_writer = self._open_writer("")
+        if self._own_writer is None:
+            self._own_writer = self._open_writer("")
             if self.initial_iter:
-                self._settings_writer.supersede(self.initial_iter)
-        self._settings_writer.write(self.initial_iter, {SETTINGS_TAG: Settings(settings)})
+                self._own_writer.supersede(self.initial_iter)
+        self._own_writer.write(step, values)
 
     def close(self) -> None:
         if os.getpid() == self._pid:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -128,6 +129,20 @@ def given_options(sections: Mapping[str, Section]) -> dict[str, Any]:
                 hint = f"it belongs in [{home}]" if home else _suggest_key(key, name)
                 raise entry.error(f"[{name}] has no key {key}; {hint}")
     return given
+
+
+def handler_options(sections: Mapping[str, Section]) -> dict[str, Any]:
+    """The handler's keys in a file that may hold another program's too."""
+    ours = [key for key in KEYS if key == "model_dir" or key.startswith("tensorboard_")]
+    kept = {}
+    for name, section in sections.items():
+        kept[name] = Section(section.origin)
+        for key, entry in section.items():
+            if key.startswith("tensorboard") or difflib.get_close_matches(key, ours, cutoff=0.9):
+                if name not in (SYSTEM, TRAINING):
+                    raise entry.error(f"{key} is not read in [{name}]; see `tbhandler init`")
+                kept[name][key] = entry
+    return given_options(kept)
 
 
 def _suggest_key(key: str, section: str) -> str:

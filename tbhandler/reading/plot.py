@@ -111,7 +111,7 @@ def _draw_curve(
         panel.plot(steps, values, color=colour, alpha=0.2, linewidth=0.8)
         values = smooth(values, smoothing)
     panel.plot(steps, values, **style)
-    for first_new_step in folder.resumes:
+    for first_new_step in (step for step in folder.resumes if step <= steps.max()):
         panel.axvline(first_new_step - 1, color=colour, **_RESUME_STYLE)
 
 

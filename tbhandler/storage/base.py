@@ -65,10 +65,11 @@ class Storage(ABC):
     def source(self, path: str) -> Source:
         return Source(path.rpartition("/")[2], str(self.locate(path)), partial(self.open, path))
 
+    def sources(self, folder: str) -> list[Source]:
+        return [self.source(posixpath.join(folder, n)) for n in event_files(self.names(folder))]
+
     def open_writer(self, folder: str, **options: Any) -> Writer:
-        names = event_files(self.names(folder))
-        earlier = [self.source(posixpath.join(folder, name)) for name in names]
-        writer = Writer(self.local(folder), earlier=earlier, **options)
+        writer = Writer(self.local(folder), earlier=self.sources(folder), **options)
         if writer.event_file is not None:
             self.event_files.add(writer.event_file)
         return writer

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -12,6 +13,8 @@ from tbhandler.summaries.arrays import to_numpy
 from tbhandler.summaries.graph_nodes import UniqueNames
 from tbhandler.summaries.histogram import Histogram
 
+_WRAPPERS = re.compile(r"_orig_mod\.|^module\.")  # what torch.compile and DDP add to names
+
 
 def by_path(variables: Iterable[Any]) -> dict[str, Any]:
     """Keras or TensorFlow variables by name. A repeated name gets a number."""
@@ -19,13 +22,23 @@ def by_path(variables: Iterable[Any]) -> dict[str, Any]:
     return {unique(getattr(v, "path", None) or v.name.removesuffix(":0")): v for v in variables}
 
 
-def model_tensors(model: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The weights of a PyTorch, Keras or TensorFlow model, and the gradients that it holds."""
+def model_tensors(model: Any, gradients: Any = None) -> tuple[dict[str, Any], Any]:
+    """The weights and gradients of a PyTorch, Keras or TensorFlow model, by name.
+
+    A list of gradients goes with the trainable weights. A PyTorch model holds its own.
+    """
     if hasattr(model, "trainable_variables"):
         weights = by_path(getattr(model, "weights", None) or model.variables)
-        return weights, {}
-    weights = dict(getattr(model, "_orig_mod", model).named_parameters())
-    return weights, {name: weight.grad for name, weight in weights.items()}
+        trainable = model.trainable_variables
+    else:
+        weights = {_WRAPPERS.sub("", name): weight for name, weight in model.named_parameters()}
+        trainable = [weight for weight in weights.values() if weight.requires_grad]
+        if gradients is None:
+            gradients = [weight.grad for weight in trainable]
+    if isinstance(gradients, list | tuple):
+        by_id = dict(zip(map(id, trainable), gradients, strict=True))
+        gradients = {name: by_id.get(id(weight)) for name, weight in weights.items()}
+    return weights, gradients
 
 
 def weight_summaries(weights: Any, gradients: Any) -> dict[str, Any]:

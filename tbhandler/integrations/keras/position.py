@@ -1,0 +1,75 @@
+"""Which run and step a Keras model has reached. Its checkpoints cannot say, so notes do."""
+
+from __future__ import annotations
+
+import zlib
+from typing import Any
+
+from keras import ops
+
+from tbhandler.integrations.bridge import Bridge
+from tbhandler.integrations.notes import read_notes, write_note
+from tbhandler.summaries.arrays import to_numpy
+
+_SAMPLED_WEIGHTS, _SAMPLED_NUMBERS = 4, 16
+
+
+class Position:
+    """Counts batches on the host, and turns them into steps."""
+
+    def __init__(self, optimizer: Any) -> None:
+        self._optimizer = getattr(optimizer, "inner_optimizer", optimizer)
+        self.accumulation = getattr(self._optimizer, "gradient_accumulation_steps", None) or 1
+        self.batches = self._first_batches = self._optimizer_batches()
+        self._offset = 0  # the steps before the last `compile`
+
+    def step_after(self, more_batches: int = 0) -> int:
+        return self._offset + (self.batches + more_batches) // self.accumulation
+
+    def correct(self) -> None:
+        """Ask the device, unless the model's own `train_step` uses other optimizers."""
+        if (batches := self._optimizer_batches()) != self._first_batches:
+            self.batches = batches
+
+    def note(self, bridge: Bridge, model: Any, epochs_done: int) -> None:
+        if bridge.run is not None and bridge.run.is_chief:
+            facts = {"epoch": epochs_done, "offset": self._offset, "weights": _fingerprint(model)}
+            write_note(bridge, **facts)
+
+    def settle(self, bridge: Bridge, model: Any, epoch: int, epoch_batches: int) -> str | None:
+        """Work out the starting step. Returns the run that these weights came from, if known."""
+        updates = self.step_after()
+        if not (epoch or updates) or not bridge.is_on:
+            return None
+        runs, weights = read_notes(bridge), _fingerprint(model)
+        same = [(r, n) for r, notes in runs.items() for n in notes if n.get("weights") == weights]
+        run, match = same[-1] if same and weights else (None, None)
+        notes = [note for note in runs.get(run or ["", *runs][-1], []) if "epoch" in note]
+        reached = [note for note in notes if note["epoch"] <= epoch or not epoch]
+        if match and updates in (0, match["step"] - match["offset"]):
+            steps = [match["step"]]
+            if not updates and epoch:  # the best weights may have come back after later epochs
+                steps += [note["step"] for note in notes if note["epoch"] == epoch][-1:]
+            self._offset = max(steps) - updates
+        elif updates:
+            self._offset = reached[-1]["offset"] if reached else 0
+        else:
+            last = reached[-1] if reached else {"step": 0, "epoch": 0}
+            self._offset = (
+                last["step"] + (epoch - last["epoch"]) * epoch_batches // self.accumulation
+            )
+        return run
+
+    def _optimizer_batches(self) -> int:
+        counters = [v for v in getattr(self._optimizer, "variables", ()) if v.name == "iteration"]
+        return int(to_numpy(counters[0])) if counters else 0
+
+
+def _fingerprint(model: Any) -> str:
+    """Of the last layers, which train even when the rest is frozen."""
+    try:
+        ends = [ops.ravel(w.value)[-_SAMPLED_NUMBERS:] for w in model.weights[-_SAMPLED_WEIGHTS:]]
+        sample = to_numpy(ops.concatenate([ops.cast(end, "float32") for end in ends]))
+    except Exception:  # no weights yet, or spread over other hosts
+        return ""
+    return f"{zlib.crc32(sample.tobytes()):08x}"

@@ -1,0 +1,11 @@
+"""The handler in NiftyNet, where `event_handler` lists it by its dotted path."""
+
+from niftynet.engine import signal
+
+from tbhandler import handler
+
+
+class TensorBoardLogger(handler.TensorBoardLogger):
+    """The same handler, hearing NiftyNet's own signals."""
+
+    signals = signal

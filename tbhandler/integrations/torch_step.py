@@ -1,0 +1,92 @@
+"""What the bridges to PyTorch frameworks all observe of a training step."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from tbhandler.integrations.bridge import Bridge
+from tbhandler.integrations.first_call import FirstCall
+from tbhandler.message import WEIGHT_SUMMARIES
+from tbhandler.summaries.weights import model_tensors, weight_summaries
+
+
+class TorchStep:
+    """Gives a bridge the weights, gradients, learning rates and values of its current step.
+
+    It holds only references until the step is due, so it reads nothing from the device.
+    """
+
+    def __init__(self, bridge: Bridge, model: Any) -> None:
+        self.model = model
+        self.optimizers: list[Any] = []
+        self._bridge = bridge
+        self._first_call: FirstCall | None = FirstCall(model)
+        self._batches: list[Mapping[str, Any]] = []
+        self._rates: dict[int, list[Any]] = {}
+        self._gradients: dict[str, Any] = {}
+        bridge.subject, bridge.scalars, bridge.weights = model, self._scalars, self._weights
+
+    def begin(self, step: int, *, is_last: bool = False) -> bool:
+        self._batches, self._gradients = [], {}
+        return self._bridge.begin(step, is_last=is_last)
+
+    def after_batch(self) -> None:
+        """The first batch shows the model's graph, and the model itself if that is unknown."""
+        graph = self._first_call.finish() if self._first_call else None
+        self._first_call = None
+        if graph is not None and self.model is None:
+            self.model = self._bridge.subject = graph.model
+        if graph is not None and self._bridge.logs_graph:
+            with suppress(Exception):  # reported where it is written
+                _ = graph.serialized  # on every worker, since a sharded model's pass needs them all
+            self._bridge.write_graph(graph)
+
+    def close(self) -> None:
+        if self._first_call is not None:
+            self._first_call.finish()
+
+    def add_batch(self, values: Mapping[str, Any]) -> None:
+        """A step's value is the mean over the batches that it accumulates."""
+        self._batches.append(values)
+
+    def before_update(self, optimizer: Any) -> None:
+        if optimizer not in self.optimizers:
+            self.optimizers.append(optimizer)
+        self._rates[self.optimizers.index(optimizer)] = [
+            g.get("lr") for g in optimizer.param_groups
+        ]
+        if self.model is not None and self._bridge.wants(WEIGHT_SUMMARIES):
+            own = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
+            for name, weight in model_tensors(self.model)[0].items():
+                if id(weight) in own and weight.grad is not None:
+                    self._gradients[name] = weight.grad.detach().to("cpu", copy=True)
+
+    def _scalars(self) -> dict[str, Any]:
+        by_tag = defaultdict(list)
+        for batch in self._batches:
+            for tag, value in batch.items():
+                by_tag[tag].append(value)
+        rates = [rate for _, rates in sorted(self._rates.items()) for rate in rates]
+        scalars = {"learning_rate": rates[0]} if rates and rates[0] is not None else {}
+        for index, rate in enumerate(rates):
+            if rate is not None and rate is not rates[0] and rate != rates[0]:
+                scalars[f"learning_rate/{index}"] = rate
+        return scalars | {t: sum(v) / len(v) if len(v) > 1 else v[0] for t, v in by_tag.items()}
+
+    def _weights(self) -> dict[str, Any]:
+        weights = {} if self.model is None else model_tensors(self.model)[0]
+        return weight_summaries(weights, self._gradients)
+
+
+def numbers_in(values: Mapping[Any, Any]) -> dict[str, Any]:
+    """The single numbers among a step's outputs, which may hold predictions too."""
+    return {
+        str(tag): value.detach() if isinstance(value, torch.Tensor) else value
+        for tag, value in values.items()
+        if isinstance(value, int | float) or getattr(value, "shape", None) == ()
+    }
