@@ -67,7 +67,7 @@ class Run:
                     self._closing.callback(storage.close)
                 claim = claim_run(storage, LOGS, name, self._to_continue(storage, name, continues))
                 self._closing.callback(claim.release)
-                claim.on_takeover = on_takeover or self.close
+                claim.on_takeover = storage.close_at_exit = on_takeover or self.close
                 self.name = claim.name
                 self.logs, self.path = storage.locate(LOGS), storage.locate(f"{LOGS}/{self.name}")
             self.training, self.validation = (

@@ -320,7 +320,9 @@ class SummaryWriter:
 
     def _open(self, folder: str) -> Writer:
         if folder not in self._writers:
-            self._storage = self._storage or open_storage(self._location, writing=True)
+            if self._storage is None:
+                self._storage = open_storage(self._location, writing=True)
+                self._storage.check_writable("")
             writer = self._storage.open_writer(folder, filename_suffix=self.filename_suffix)
             if self.purge_step is not None and folder not in self._purged:
                 self._purged.add(folder)

@@ -117,6 +117,8 @@ class Writer:
         """Make another writer part of this one's run: it rewinds and warns along with this."""
         self._follower = follower
         follower._reported = self._reported
+        if self.event_file is not None and follower.event_file is not None:
+            follower.event_file.quiet_until = self.event_file.quiet_until
 
     def flush(self) -> None:
         """Retry whatever an I/O fault has held back. Nothing else is ever buffered."""

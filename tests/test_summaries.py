@@ -165,7 +165,7 @@ def test_volumes_and_videos():
     labels[2, 0, 0] = 1
     tinted = frames(tb.Volume(scan, labels=labels)).astype(int)
     assert np.argwhere(tinted[..., 0] - tinted[..., 2] > 50).tolist() == [[2, 0, 0]]
-    assert np.abs(tinted[..., 0] - scan)[labels == 0].max() <= 4
+    assert np.abs(tinted[..., 0] - scan)[labels == 0].max() <= 1
     colour = np.full((2, 6, 7, 3), (200, 100, 0), np.uint8)
     colour[1] = (0, 50, 250)
     assert np.abs(frames(tb.Volume(colour)).astype(int) - colour).max() <= 4
@@ -174,8 +174,8 @@ def test_volumes_and_videos():
 @pytest.mark.parametrize("shape", [(100,), (100, 2), (2, 100)])
 def test_audio(shape):
     samples = rng.uniform(-1, 1, shape)
-    stored = written(tb.Audio(samples, sample_rate=8000))[0].audio
-    with wave.open(io.BytesIO(stored.encoded_audio_string)) as file:
+    stored = written(tb.Audio(samples, sample_rate=8000))[0].tensor
+    with wave.open(io.BytesIO(stored.string_val[0])) as file:
         assert (file.getframerate(), file.getnframes()) == (8000, 100)
         decoded = np.frombuffer(file.readframes(100), "<i2") / 32767
     np.testing.assert_allclose(
@@ -296,6 +296,7 @@ def test_tensorboard_serves_every_kind_after_a_rewind():
     for initial_iter, written_steps in ((0, (1, 2, 3, 4)), (1, (3,))):
         with tb.Run("out", initial_iter) as run:
             run.write_graph(tb.Graph(torch.nn.Linear(1, 1), torch.ones(1)))
+            run.write_config({"lr": 1})
             for step in written_steps:
                 run.training.write(step, every_kind(step))
             if not initial_iter:  # the rewind leaves these tags with no point
@@ -337,6 +338,7 @@ def test_tensorboard_serves_every_kind_after_a_rewind():
             board.raw("plugin/projector/tensor", **point) == (np.eye(2, dtype="f4") * 3).tobytes()
         )
         assert board.raw("plugin/projector/metadata", **point) == b"a b\nc\n"
+        assert [metric["value"] for metric in board.hparams()[0]["metricValues"]] == [3]
         for plugin in ("scalars", "histograms", "text", "audio", "pr_curves", "mesh"):
             assert "0/training" in board.get(f"plugin/{plugin}/tags")
         for route, tag in (("images/images", "image"), ("audio/audio", "audio")):

@@ -36,9 +36,9 @@ class Job:
         self._sections = read_ini(path, overrides)
         self.options = Options(**given_options(self._sections))
         self._plugin_settings: dict[str, dict[str, Any]] = {}
-        folder = str(Path(path).expanduser().absolute().parent)
-        if folder not in sys.path:
-            sys.path.append(folder)
+        for folder in (Path.cwd(), Path(path).expanduser().absolute().parent):
+            if str(folder) not in sys.path:
+                sys.path.insert(0, str(folder))
         self._check_sections()
         for key, field in KEYS.items():
             if field.metadata["starter"] and not getattr(self.options, key):

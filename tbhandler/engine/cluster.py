@@ -63,6 +63,6 @@ class Cluster:
     def _highest(self, numbers: np.ndarray) -> np.ndarray:
         import tensorflow as tf
 
-        row = tf.constant(numbers[None], tf.float32)
-        rows = self.strategy.experimental_distribute_values_from_function(lambda _: row)
+        distribute = self.strategy.experimental_distribute_values_from_function
+        rows = distribute(lambda _: tf.constant(numbers[None], tf.float32))
         return np.asarray(self.strategy.gather(rows, axis=0)).max(axis=0)

@@ -24,6 +24,7 @@ from tbhandler.events.records import frame
 CHECK_EVERY_SECS = 1.0
 _CHECK_EVERY_BYTES = 256 << 10
 _SLOW_RETRY_SECS = 0.005
+_SAME_FAULT_SECS = 600
 _VERSION_RECORD = frame(Event(file_version="brain.Event:2").SerializeToString())
 
 
@@ -58,6 +59,7 @@ class EventFile:
     def _start_in_this_process(self) -> None:
         """A child keeps the file. What its parent has yet to write stays the parent's job."""
         self._lock = threading.RLock()  # re-entrant, since a signal handler may log
+        self.quiet_until: dict[str, float] = {}
         self._backlog = Backlog()
         self._failing = self._draining = False
         self._check_at = self._retry_at = 0.0
@@ -158,20 +160,27 @@ class EventFile:
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ESTALE):
                 return  # the file may well be there; a write will tell
-        log.warning("%s was removed; logging goes on in a new file there", self._file.name)
+        self._warn("removed", f"{self.folder} was removed; logging goes on in a new file there")
         self._release()
         for record in unchecked:
             self._backlog.add(record)
 
     def _fail(self, error: OSError) -> None:
         if not self._failing:
-            log.warning(
-                "cannot write to %s (%s); training goes on, and up to %d MB of points wait in "
-                "memory until it works again",
-                *(self.folder, error.strerror or error, LIMIT_BYTES // 1_000_000),
+            self._warn(
+                "failing",
+                f"cannot write to {self.folder} ({error.strerror or error}); training goes on, and "
+                f"up to {LIMIT_BYTES // 1_000_000} MB of points wait in memory until it works",
             )
         self._failing = True
         self._release()
+
+    def _warn(self, fault: str, message: str) -> None:
+        """A fault that comes and goes, or that strikes both of a run's files, is still one."""
+        now = time.monotonic()
+        if now >= self.quiet_until.get(fault, now):
+            log.warning("%s", message)
+        self.quiet_until[fault] = now + _SAME_FAULT_SECS
 
     def _drain(self) -> None:
         if self._draining:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from tbhandler.events.reader import Source, read_events
-from tbhandler.events.values import HPARAMS, IMAGES, Value, kind_of, tensor_value
+from tbhandler.events.values import HPARAMS, IMAGES, LAYOUT, Value, kind_of, tensor_value
 
 
 class EarlierEvents:
@@ -17,6 +17,7 @@ class EarlierEvents:
     def __init__(self, sources: Iterable[Source]) -> None:
         self.kinds: dict[str, str] = {}
         self._last_steps: dict[str, int] = {}
+        self._layout: Value | None = None
         for source in sources:
             for event in read_events(source):
                 step = event.step
@@ -24,6 +25,8 @@ class EarlierEvents:
                     tag = value.tag
                     if not self.kinds.get(tag):
                         self.kinds[tag] = kind_of(value)
+                    if self.kinds[tag] == LAYOUT:
+                        self._layout = value
                     self._last_steps[tag] = max(step, self._last_steps.get(tag, step))
 
     def markers(self, first_stale_step: int) -> list[Event]:
@@ -37,6 +40,9 @@ class EarlierEvents:
         for tag, last_step in self._last_steps.items():
             kind = self.kinds[tag]
             if last_step < first_stale_step or kind == HPARAMS:
+                continue
+            if kind == LAYOUT:  # no point of a curve, and both loaders fail once it is gone
+                clearing.summary.value.append(self._layout)
                 continue
             # The Rust loader ignores START. Any value at a step makes it drop the tag's points
             # from there on, and it draws nothing for this one.

@@ -60,7 +60,7 @@ def array_of(tensor: TensorProto) -> np.ndarray:
 
 
 def tensor_value(
-    tag: str, kind: str, data: np.ndarray | Sequence[bytes], about: Any = None
+    tag: str, kind: str, data: np.ndarray | bytes | Sequence[bytes], about: Any = None
 ) -> Value:
     """A value that holds an array or byte strings. `about` is the plugin's own message."""
     value = Value(tag=tag)
@@ -75,8 +75,8 @@ def tensor_value(
         shape = data.shape
     else:
         tensor.dtype = types_pb2.DT_STRING
-        tensor.string_val.extend(data)
-        shape = (len(data),)
+        tensor.string_val.extend([data] if isinstance(data, bytes) else data)
+        shape = () if isinstance(data, bytes) else (len(data),)
     for size in shape:
         tensor.tensor_shape.dim.add(size=size)
     return value

@@ -83,11 +83,14 @@ class _Attachment:
     def _begin_iteration(self, trainer: Any) -> None:
         if not self.bridge.is_training:
             self._open(trainer)
-        if self.bridge.message is None:
-            state = trainer.state
-            self.bridge.epoch = state.epoch
-            last = state.max_iters or (state.max_epochs or 0) * (state.epoch_length or 0)
-            self._step.begin(self.bridge.step + 1, is_last=state.iteration == last)
+        state, bridge = trainer.state, self.bridge
+        if bridge.message is None:  # else this iteration adds to a step that has begun
+            bridge.epoch = state.epoch
+            self._step.begin(bridge.step + 1)
+        if state.iteration == (
+            state.max_iters or (state.max_epochs or 0) * (state.epoch_length or 0)
+        ):
+            bridge.begin(bridge.step + 1, is_last=True)
         self._iterating_thread, self._has_updated = threading.get_ident(), False
 
     def _open(self, trainer: Any) -> None:

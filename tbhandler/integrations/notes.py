@@ -21,7 +21,7 @@ Note = dict[str, Any]
 
 def write_note(bridge: Bridge, **facts: Any) -> None:
     if bridge.run is not None:
-        note = tensor_value(_TAG, _PLUGIN, [json.dumps(facts).encode()])
+        note = tensor_value(_TAG, _PLUGIN, json.dumps(facts).encode())
         bridge.run.write_own(bridge.step, {_TAG: Stored(note)})
 
 

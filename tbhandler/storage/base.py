@@ -20,6 +20,8 @@ class Storage(ABC):
 
     def __init__(self) -> None:
         self.event_files: weakref.WeakSet[EventFile] = weakref.WeakSet()
+        # For a store whose owner has not closed it when the process ends.
+        self.close_at_exit: Callable[[], None] | None = None
 
     @abstractmethod
     def locate(self, path: str = "") -> Path | str:
@@ -50,6 +52,9 @@ class Storage(ABC):
     @abstractmethod
     def lock(self, folder: str) -> Callable[[], None] | None:
         """Make a folder this process's. Returns what unlocks it, or None if it is another's."""
+
+    def check_writable(self, folder: str) -> None:  # noqa: B027 - on a disk, writing tells at once
+        """Raise StorageError now, if files written later could not be stored."""
 
     def local(self, path: str) -> Path:
         """Where on this machine to write a file, so that it ends up at `path`."""

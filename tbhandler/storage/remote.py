@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -82,9 +83,12 @@ class RemoteDir(Storage):
         return True
 
     def lock(self, folder: str) -> Callable[[], None]:
-        """A store cannot tell whether a writer lives. This only proves that we may write."""
-        self.write(f"{folder}/{_CLAIM_NAME}", b"")
+        """A store cannot tell whether a writer lives, so this keeps no one out."""
+        self.check_writable(folder)
         return lambda: None
+
+    def check_writable(self, folder: str) -> None:
+        self.write(posixpath.join(folder, _CLAIM_NAME), b"")
 
     def _make_parent(self, key: str) -> str:
         if self.scheme not in _BUCKET_SCHEMES:

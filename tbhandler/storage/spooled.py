@@ -8,6 +8,7 @@ import posixpath
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,8 @@ class SpooledDir(RemoteDir):
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._give_up_at = 0.0
-        self._is_failing = False
+        self._is_failing = self._has_waited = False
+        self.names("")  # connect now: exit hooks run last first, and ours needs the client open
         with self.failing_to("keep a local spool for"):
             self._spool = Spool.create(self)
         try:
@@ -57,7 +59,7 @@ class SpooledDir(RemoteDir):
             raise
         self._thread = threading.Thread(target=self._work, name="tbhandler-upload", daemon=True)
         self._thread.start()
-        atexit.register(self.close)
+        atexit.register(self._at_exit)
 
     def local(self, path: str) -> Path:
         return self._spool.files / path
@@ -76,18 +78,29 @@ class SpooledDir(RemoteDir):
         return super().open_writer(folder, **options)
 
     def close(self) -> None:
-        if self._closing.is_set() or os.getpid() != self._pid:
+        if os.getpid() != self._pid or self._has_waited:
             return
-        atexit.unregister(self.close)
         wait_secs = CLOSE_WAIT_SECS + sum(map(_size, self._spool.whole_files())) / 1e6
         self._give_up_at = time.monotonic() + wait_secs
         self._closing.set()
+        if threading.current_thread().name in (self._thread.name, "fsspecIO"):
+            return  # the garbage collector called, on a thread that the upload needs
+        self._has_waited = True
+        atexit.unregister(self._at_exit)
         self._thread.join(wait_secs)
         if self._thread.is_alive() or self._is_failing:
             log.error(
                 "not everything reached %s; the rest waits in %s for this machine's next start",
                 *(self.url, self._spool.folder),
             )
+
+    def _at_exit(self) -> None:
+        # Thread pools take no more work by now, and the store's client hands some to one.
+        if getattr(self.fs, "async_impl", False) and os.getpid() == self._pid:
+            self.fs.loop.set_default_executor(_InlineExecutor())
+        if self.close_at_exit is not None:
+            self.close_at_exit()
+        self.close()
 
     def _work(self) -> None:
         intervals = cut_intervals()
@@ -160,6 +173,16 @@ class SpooledDir(RemoteDir):
             log.warning("%s; they stay in %s", error, spool.folder)
         finally:
             spool.release(uploaded=uploaded)
+
+
+class _InlineExecutor(ThreadPoolExecutor):
+    def submit(self, function: Any, /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        try:
+            future.set_result(function(*args, **kwargs))
+        except Exception as error:
+            future.set_exception(error)
+        return future
 
 
 def _holds_events(file: Path) -> bool:

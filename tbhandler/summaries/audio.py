@@ -7,8 +7,9 @@ import wave
 from typing import Any
 
 import numpy as np
+from tensorboard.plugins.audio.plugin_data_pb2 import AudioPluginData
 
-from tbhandler.events.values import Value
+from tbhandler.events.values import AUDIO, Value, tensor_value
 from tbhandler.summaries.arrays import to_numpy
 from tbhandler.summaries.base import Summary
 
@@ -44,11 +45,11 @@ class Audio(Summary):
         with wave.open(wav, "wb") as file:
             file.setparams((channels, 2, self.sample_rate, frames, "NONE", ""))
             file.writeframesraw(np.ascontiguousarray(_to_pcm16(samples)).data)
-        value = Value(tag=tag)
-        audio = value.audio
-        audio.sample_rate = self.sample_rate
-        audio.length_frames, audio.num_channels = frames, channels
-        audio.content_type, audio.encoded_audio_string = "audio/wav", wav.getvalue()
+        # The Rust loader serves the older `audio` field with no content type.
+        about = AudioPluginData(encoding=AudioPluginData.WAV)
+        value = tensor_value(tag, AUDIO, [wav.getvalue(), b""], about)
+        value.tensor.tensor_shape.dim[0].size = 1  # one clip, beside its empty label
+        value.tensor.tensor_shape.dim.add(size=2)
         return [value]
 
 

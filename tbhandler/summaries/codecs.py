@@ -32,14 +32,19 @@ def encode_png(pixels: np.ndarray) -> bytes:
     return b"".join(parts)
 
 
-def encode_gif(frames: np.ndarray, fps: float) -> bytes:
-    """THWC bytes as a looping GIF. Grey is exact; colour gets 256 colours a frame."""
+def encode_gif(frames: np.ndarray, fps: float, palette: np.ndarray | None = None) -> bytes:
+    """THWC bytes as a looping GIF. Colour gets 256 colours a frame.
+
+    One channel is exact: grey, or indices into a `palette` of RGB rows.
+    """
     from PIL import Image
 
     if not fps > 0:
         raise ValueError(f"got fps={fps}; expected a number above 0")
     if frames.shape[-1] < 3:
         pictures = [Image.fromarray(np.ascontiguousarray(frame[..., 0])) for frame in frames]
+        for picture in pictures if palette is not None else ():
+            picture.putpalette(palette.tobytes())
     else:
         pictures = [
             Image.fromarray(contiguous(frame[..., :3])).quantize(method=Image.Quantize.FASTOCTREE)

@@ -38,6 +38,4 @@ class Layout(Summary):
                         f"got {(chart_type, tags)!r} for the chart {title!r}; expected "
                         "('Multiline', [tags]) or ('Margin', [value, lower, upper])"
                     )
-        value = tensor_value(_ONLY_TAG_READ, LAYOUT, [layout.SerializeToString()])
-        value.tensor.ClearField("tensor_shape")
-        return [value]
+        return [tensor_value(_ONLY_TAG_READ, LAYOUT, layout.SerializeToString())]

@@ -25,7 +25,7 @@ def _checked(text: Any) -> str:
 
 
 def _markdown_value(tag: str, markdown: str) -> list[Value]:
-    return [tensor_value(tag, TEXT, [markdown.encode(errors="replace")])]
+    return [tensor_value(tag, TEXT, markdown.encode(errors="replace"))]
 
 
 class Markdown(Summary):

@@ -88,8 +88,12 @@ class Volume(Summary):
         if self.planes:
             picture = _tint(_mid_planes(scan), None if labels is None else _mid_planes(labels))
             return [image_value(tag, encode_png(picture), picture.shape)]
-        frames = np.moveaxis(_tint(scan, labels), self.axis % 3, 0)
-        return Video(frames, fps=self.fps, layout="THWC").encode(tag)
+        if labels is not None and scan.shape[-1] == 1:
+            voxels, palette = _tint_by_palette(scan, labels)
+        else:
+            voxels, palette = _tint(scan, labels), None
+        frames = np.moveaxis(voxels, self.axis % 3, 0)
+        return [image_value(tag, encode_gif(frames, self.fps, palette), frames.shape)]
 
 
 def _checked_labels(data: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -119,3 +123,17 @@ def _tint(pixels: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
     colours = LABEL_COLOURS[(labels[..., 0][marked].astype(np.intp) - 1) % len(LABEL_COLOURS)]
     tinted[marked] = tinted[marked] // 2 + colours // 2
     return tinted
+
+
+def _tint_by_palette(scan: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A GIF has 256 colours. Half go to the scan's greys, and the labels share the rest."""
+    count = int(np.clip(labels.max(), 1, len(LABEL_COLOURS)))
+    shades = 128 // count
+    tinted = np.linspace(0, 127, shades)[:, None] + LABEL_COLOURS[:count, None] // 2
+    greys = np.linspace(0, 255, 128).repeat(3).reshape(-1, 3)
+    palette = np.rint(np.concatenate([greys, *tinted])).astype(np.uint8)
+    indices = scan >> 1
+    marked = labels > 0
+    shade = scan[marked].astype(np.uint16) * shades >> 8
+    indices[marked] = 128 + (labels[marked].astype(np.int32) - 1) % count * shades + shade
+    return indices, palette

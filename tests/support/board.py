@@ -15,13 +15,12 @@ class Board:
     def __init__(self, url):
         self.url = url
 
-    def raw(self, route, body=None, **query):
-        data = None if body is None else json.dumps(body).encode()
-        with _open(f"{self.url}data/{route}?{urlencode(query)}", data, timeout=30) as response:
+    def raw(self, route, **query):
+        with _open(f"{self.url}data/{route}?{urlencode(query)}", timeout=30) as response:
             return response.read()
 
-    def get(self, route, body=None, **query):
-        return json.loads(self.raw(route, body, **query))
+    def get(self, route, **query):
+        return json.loads(self.raw(route, **query))
 
     def curve(self, run, tag="loss"):
         return [(s, value) for _, s, value in self.get("plugin/scalars/scalars", run=run, tag=tag)]
@@ -31,7 +30,9 @@ class Board:
 
     def hparams(self):
         request = {"allowedStatuses": ["STATUS_UNKNOWN"], "startIndex": 0, "sliceSize": 100}
-        return self.get("plugin/hparams/session_groups", request)["sessionGroups"]
+        return self.get("plugin/hparams/session_groups", request=json.dumps(request))[
+            "sessionGroups"
+        ]
 
 
 def eventually(check, secs=30):
@@ -56,6 +57,6 @@ def serving(logdir, *, fast):
 def on_both_loaders(logdir, check):
     for fast in (True, False):
         with serving(logdir, fast=fast) as board:
-            eventually(lambda: check(board))  # noqa: B023
+            eventually(lambda: check(board))
             time.sleep(0.3)  # a log that is half loaded may look right
-            eventually(lambda: check(board), 5)  # noqa: B023
+            eventually(lambda: check(board), 5)

@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 
+from tbhandler.collector import evaluate
 from tbhandler.integrations.bridge import Bridge
 from tbhandler.integrations.keras.gradients import GradientTap
 from tbhandler.integrations.keras.position import Position
@@ -27,7 +28,7 @@ class TensorBoardCallback(keras.callbacks.Callback):
     def __init__(self, model_dir: PathLike | None = None, **options: Any) -> None:
         super().__init__()
         self.bridge = Bridge(model_dir, **options)
-        self._batch: int | None = None
+        self._coming_batches = 0
         self._tap: GradientTap | None = None
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -41,7 +42,11 @@ class TensorBoardCallback(keras.callbacks.Callback):
         self._is_noted = False
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self._batch = batch
+        bridge, count = self.bridge, self._execution_batches
+        self._coming_batches = min(count, (self._epoch_batches or batch + count) - batch)
+        step, bridge.message = self._position.step_after(self._coming_batches), None
+        is_due = step > bridge.step and bridge.begin(step)
+        self._rate = evaluate(self._learning_rate) if is_due else None
 
     def on_test_begin(self, logs: Any = None) -> None:
         self._end_epoch()
@@ -87,16 +92,12 @@ class TensorBoardCallback(keras.callbacks.Callback):
             model.train_function = function.args[1]
 
     def _execute(self, model: Any, train_function: Any, *args: Any) -> Any:
-        batch, self._batch = self._batch, None
-        if batch is None:  # a later `fit`, without this callback
+        count, self._coming_batches = self._coming_batches, 0
+        if not count:  # a later `fit`, without this callback
             return train_function(*args)
-        bridge, position, count = self.bridge, self._position, self._execution_batches
-        if self._epoch_batches:
-            count = min(count, self._epoch_batches - batch)
-        step = position.step_after(count)
-        is_due = step > bridge.step and bridge.begin(step)
-        self._rate = self._learning_rate() if is_due else None
-        result = train_function(*args)
+        result = train_function(*args)  # raises if the data has run out
+        bridge, position = self.bridge, self._position
+        is_due = bridge.message is not None and bool(bridge.message.ops_to_run)
         position.batches += count
         self._logs = result[0] if isinstance(result, tuple) else result
         if not self._has_graph:
@@ -117,7 +118,7 @@ class TensorBoardCallback(keras.callbacks.Callback):
 
     def _end_epoch(self) -> None:
         if self.bridge.is_training and not self._is_noted:
-            self._is_noted, model = True, self.model
+            self._is_noted, self._coming_batches, model = True, 0, self.model
             self._window.end_epoch(model)
             if self._execution_batches > 1:
                 self._position.correct()

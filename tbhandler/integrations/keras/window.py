@@ -26,7 +26,10 @@ class MetricWindow:
     def end_epoch(self, model: Any) -> None:
         """Keras is about to zero the sums, so the window's start moves down with them."""
         if self._holds_epoch:
-            self._starts = [[ops.negative(part) for part in state] for state in self._states(model)]
+            try:
+                self._starts = [[-part for part in state] for state in self._states(model)]
+            except Exception:  # a state that is no sum; `take` fails too, and that is reported
+                self._starts = []
             self._holds_epoch = False
 
     def take(self, model: Any) -> dict[str, Any]:
@@ -40,7 +43,7 @@ class MetricWindow:
 
     def _states(self, model: Any) -> list[list[Any]]:
         if not self._holds_epoch:
-            return [[ops.negative(part) for part in start] for start in self._starts]
+            return [[-part for part in start] for start in self._starts]
         if not self._starts:
             return [[ops.copy(v.value) for v in metric.variables] for metric in model.metrics]
         return [
