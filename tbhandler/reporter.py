@@ -38,7 +38,7 @@ class Reporter(Handler):
             phase: Cadence(heavy_every_n, initial_iter) for phase in (TRAIN, VALID)
         }
         self._marked_step: int | None = None  # heavy whatever the cadence, in both phases
-        self._quiet_until = self._next_due_step()
+        self.quiet_until = self._next_due_step()  # no unmarked training step before it matters
         self._asked: dict[str, list[str]] = {}  # by phase: a round may come in mid-accumulation
         self._round: Round | None = None
         self._problems: set[str] = set()
@@ -49,7 +49,7 @@ class Reporter(Handler):
 
     def on_iter_started(self, app: Any, iter_msg: Any, **_: Any) -> None:
         if (
-            iter_msg.current_iter < self._quiet_until
+            iter_msg.current_iter < self.quiet_until
             and iter_msg.phase == TRAIN
             and not getattr(iter_msg, "is_last", False)
             and not getattr(iter_msg, "ends_epoch", False)
@@ -127,11 +127,11 @@ class Reporter(Handler):
         if phase == TRAIN:
             if asked[0] == TF_SUMMARIES:
                 self._cadence.mark_written(step)
-            self._quiet_until = self._next_due_step()
+            self.quiet_until = self._next_due_step()
             self.report(phase, step, {**heavy, **values} if heavy else values)
             return
         if self._round is None:
-            self._round, self._quiet_until = Round(step), -1
+            self._round, self.quiet_until = Round(step), -1
         first_only = {tag: value for tag, value in heavy.items() if tag not in values}
         first_only |= self._round.add(gather(values), getattr(message, "batch_size", None))
         if first_only:
@@ -141,7 +141,7 @@ class Reporter(Handler):
 
     def _finish_round(self) -> None:
         finished, self._round = self._round, None
-        self._quiet_until = self._next_due_step()
+        self.quiet_until = self._next_due_step()
         if finished is not None:
             self.report(VALID, finished.step, finished.means())
 

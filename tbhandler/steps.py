@@ -9,6 +9,8 @@ from tbhandler.errors import ConfigError
 
 
 def as_step(step: Any) -> int:
+    if type(step) is int and step.bit_length() < 64:
+        return step
     with suppress(TypeError, ValueError, OverflowError):
         whole = int(step)
         if not isinstance(step, str) and float(whole) == float(step) and abs(whole) < 2**63:

@@ -41,7 +41,7 @@ def _length(header: bytes) -> int | None:
 
 
 def frame(payload: bytes) -> bytes:
-    return b"".join((_header(len(payload)), payload, _masked(crc32c(payload))))
+    return _header(len(payload)) + payload + _masked(crc32c(payload))
 
 
 def unframe(record: bytes) -> bytes:

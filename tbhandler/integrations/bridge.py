@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tbhandler.collector import OutputsCollector, evaluate
+from tbhandler.collector import OutputsCollector
 from tbhandler.config.ini import read_ini
 from tbhandler.config.options import handler_options
 from tbhandler.errors import ConfigError
@@ -63,7 +63,7 @@ class Bridge:
         self.outputs_collector = OutputsCollector()
         for tag, source in (summaries or {}).items():
             self.outputs_collector.add(tag, source, HEAVY_SUMMARIES, phase=TRAIN)
-        self.outputs_collector.add("", {}, WEIGHT_SUMMARIES)
+        self.outputs_collector.add("", {}, WEIGHT_SUMMARIES)  # a place for `weights`
         self.step = 0
         self.epoch: int | None = None
         self.reference: str | None = None
@@ -113,7 +113,16 @@ class Bridge:
         self.message = message = IterationMessage(
             step, epoch=self.epoch, is_last=is_last, ends_epoch=ends_epoch
         )
-        ITER_STARTED.send(self, iter_msg=message)
+        # Dispatch is most of what a quiet step costs, so skip it if only our handler would hear.
+        self._is_announced = (
+            is_last
+            or ends_epoch
+            or (self._logger is not None and step >= self._logger.quiet_until)
+            or len(ITER_STARTED.receivers) + len(ITER_FINISHED.receivers) != 2
+            or not self.is_on
+        )
+        if self._is_announced:
+            ITER_STARTED.send(self, iter_msg=message)
         return bool(message.ops_to_run)
 
     def wants(self, collection: str) -> bool:
@@ -130,9 +139,10 @@ class Bridge:
             if TF_SUMMARIES in outputs:
                 outputs[TF_SUMMARIES] = gather(self._step_values() if values is None else values)
             if WEIGHT_SUMMARIES in outputs:
-                outputs[WEIGHT_SUMMARIES] = gather({"": evaluate(self.weights)})
+                outputs[WEIGHT_SUMMARIES] = _computed(self.weights, "weights")
             message.current_iter_output = outputs
-        ITER_FINISHED.send(self, iter_msg=message)
+        if self._is_announced:
+            ITER_FINISHED.send(self, iter_msg=message)
 
     def validate(self, values: Mapping[str, Any]) -> None:
         """Send a round's final values, at the current step, also before or after training."""
@@ -170,8 +180,7 @@ class Bridge:
             return {}
         self._last_point = (self.step, now)
         speed = {"steps_per_second": (self.step - last_step) / (now - then)}
-        values = evaluate(self.scalars)
-        return {**speed, **values} if isinstance(values, Mapping) else speed | {"metrics": values}
+        return {**speed, **_computed(self.scalars, "metrics")}
 
     def _open(self) -> None:
         where: dict[str, Any] = {"initial_iter": self.step, "run_name": self.reference}
@@ -189,6 +198,13 @@ class Bridge:
         self.subject: Any = None
         self.scalars: Values = dict
         self.weights: Values = dict
+
+
+def _computed(source: Values, tag_for_errors: str) -> Mapping[str, Any]:
+    try:
+        return {**source()}
+    except Exception as error:
+        return {tag_for_errors: error}
 
 
 def without_phase(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 MAX_ELEMENTS = 1 << 30
-_NOT_SINGLE_NUMBERS = ("complex", "string", "variant")
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
@@ -65,53 +63,3 @@ def _torch_to_numpy(tensor: Any) -> np.ndarray:
     if tensor.is_floating_point() and tensor.dtype not in (torch.half, torch.float, torch.double):
         tensor = tensor.float()
     return tensor.numpy(force=True)
-
-
-def fetch_numbers(values: dict[str, Any]) -> None:
-    """Replace the one-element tensors in `values` by floats, in one transfer per device."""
-    groups: dict[tuple[Callable[[list[Any]], list[float]], Any], list[str]] = defaultdict(list)
-    for tag, value in values.items():
-        if type(value) is float or not hasattr(value, "dtype") or isinstance(value, np.generic):
-            continue
-        if is_instance(value, "keras", "Variable"):
-            value = values[tag] = value.value
-        if is_torch(value):
-            if value.numel() == 1 and not value.is_complex():
-                groups[_fetch_torch, value.device].append(tag)
-        elif not _is_single_number(value):
-            continue
-        elif is_instance(value, "jax", "Array"):
-            groups[_fetch_jax, None].append(tag)
-        elif is_instance(value, "tensorflow", "Tensor") or is_instance(
-            value, "tensorflow", "Variable"
-        ):
-            groups[_fetch_tensorflow, None].append(tag)
-    for (fetch, _), tags in groups.items():
-        try:
-            values.update(zip(tags, fetch([values[tag] for tag in tags]), strict=True))
-        except Exception:
-            continue  # they are read one by one later, which names the tag at fault
-
-
-def _is_single_number(tensor: Any) -> bool:
-    name = getattr(tensor.dtype, "name", "")
-    shape = getattr(tensor, "shape", (0,))
-    return all(size == 1 for size in shape) and not name.startswith(_NOT_SINGLE_NUMBERS)
-
-
-def _fetch_torch(tensors: list[Any]) -> list[float]:
-    torch = sys.modules["torch"]
-    with torch.no_grad():
-        flat = [tensor.reshape(()) if tensor.ndim else tensor for tensor in tensors]
-        return torch.stack([tensor.float() for tensor in flat]).tolist()
-
-
-def _fetch_jax(tensors: list[Any]) -> list[float]:
-    # No stacking: that is a computation, which every process of a job would have to join.
-    return [float(array.item()) for array in sys.modules["jax"].device_get(tensors)]
-
-
-def _fetch_tensorflow(tensors: list[Any]) -> list[float]:
-    tf = sys.modules["tensorflow"]
-    flat = [tf.reshape(tensor, []) if tensor.shape.rank else tensor for tensor in tensors]
-    return tf.stack([tf.cast(tensor, tf.float32) for tensor in flat]).numpy().tolist()

@@ -13,19 +13,17 @@ from tbhandler.summaries.base import Summary
 
 MAX_CHARACTERS = 1 << 25
 MAX_CELLS = 1 << 20
+# Markdown expands tabs and tidies blank lines even inside <pre>.
+_REFERENCES = [(bytes([code]), b"&#%d;" % code) for code in b"&<\t\r\n"]
 _MARKDOWN_IN_A_CELL = re.compile(r"[\\`*_\[\]<>&|#!~\x00-\x1f]|^ | $|(?<= ) ")
 
 
-def _checked(text: Any) -> str:
+def _checked(text: Any) -> bytes:
     if not isinstance(text, str):
         raise TypeError(f"got a {type(text).__name__}; expected a str")
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"{len(text):,} characters are past the limit of {MAX_CHARACTERS:,}")
-    return text
-
-
-def _markdown_value(tag: str, markdown: str) -> list[Value]:
-    return [tensor_value(tag, TEXT, markdown.encode(errors="replace"))]
+    return text.encode(errors="replace")
 
 
 class Markdown(Summary):
@@ -35,7 +33,7 @@ class Markdown(Summary):
         self.text = text
 
     def encode(self, tag: str) -> list[Value]:
-        return _markdown_value(tag, _checked(self.text))
+        return [tensor_value(tag, TEXT, _checked(self.text))]
 
 
 class Text(Summary):
@@ -45,11 +43,10 @@ class Text(Summary):
         self.text = text
 
     def encode(self, tag: str) -> list[Value]:
-        escaped = html.escape(_checked(self.text), quote=False)
-        # Markdown expands tabs and tidies blank lines even inside <pre>.
-        for space in "\t\r\n":
-            escaped = escaped.replace(space, f"&#{ord(space)};")
-        return _markdown_value(tag, f"<pre>{escaped}</pre>")
+        escaped = _checked(self.text)
+        for special, reference in _REFERENCES:
+            escaped = escaped.replace(special, reference)
+        return [tensor_value(tag, TEXT, b"<pre>%b</pre>" % escaped)]
 
     @staticmethod
     def literal_in(markdown: str) -> str:
@@ -81,7 +78,7 @@ class Table(Summary):
             if len(row) != len(header):
                 raise ValueError(f"got a row of {len(row)} cells; expected {len(header)}")
             lines.append(_line(row))
-        return _markdown_value(tag, _checked("\n".join(lines)))
+        return [tensor_value(tag, TEXT, _checked("\n".join(lines)))]
 
     def _header_and_rows(self) -> tuple[list[Any], Sequence[Any]]:
         data = self.data
@@ -89,7 +86,9 @@ class Table(Summary):
             _check_cells(data.size)
             if data.index.name is not None or data.index.dtype.kind != "i":
                 data = data.reset_index(allow_duplicates=True)
-            return list(data.columns), list(data.itertuples(index=False))
+            return list(data.columns), list(
+                zip(*(column.tolist() for _, column in data.items()), strict=True)
+            )
         if isinstance(data, Mapping):
             columns = [listed(column, "a column") for column in data.values()]
             if len(lengths := {len(column) for column in columns}) > 1:

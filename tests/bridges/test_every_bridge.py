@@ -108,12 +108,13 @@ def test_switched_off(framework):
 
 
 def test_only_due_steps_are_read_from_the_device(framework, monkeypatch):
-    from tbhandler.summaries import arrays
+    from tbhandler.summaries import arrays, transfer
 
     transfers = []
     for name in ("_fetch_torch", "_fetch_jax", "_fetch_tensorflow", "_torch_to_numpy"):
-        fetch = getattr(arrays, name)
-        monkeypatch.setattr(arrays, name, lambda t, fetch=fetch: transfers.append(1) or fetch(t))
+        module = transfer if hasattr(transfer, name) else arrays
+        fetch = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda t, fetch=fetch: transfers.append(1) or fetch(t))
     counts = []
     for every_n in (1, 6):
         framework.train(Recipe(options={"tensorboard_every_n": every_n}))

@@ -75,6 +75,17 @@ def test_a_dataset_of_unknown_length_and_metrics(kit):
     assert values(TRAINING, "rmse") == pytest.approx(np.sqrt(values(TRAINING)), 1e-3)
 
 
+def test_metrics_of_several_outputs_keep_kerass_names(kit):
+    keras = kit.keras
+    x = keras.Input((3,))
+    model = keras.Model(x, [keras.layers.Dense(1, name=name)(x) for name in "ab"])
+    model.compile("sgd", ["mse", "mae"], metrics=[["mae"], ["mse"]], weighted_metrics=[["mae"], []])
+    history = model.fit(X, [Y, Y], 2, 2, verbose=0, callbacks=[callback(kit, 6)]).history
+    assert len(history) == 6
+    for name, epoch_means in history.items():
+        assert values(TRAINING, name) == pytest.approx(epoch_means, 1e-4)
+
+
 def test_loss_scaling_a_schedule_and_predictions_in_a_summary(kit):
     model = kit.build()
     schedule = kit.keras.optimizers.schedules.ExponentialDecay(0.05, 1, 0.5)

@@ -80,3 +80,16 @@ def test_host_reads_of_a_pytorch_loop():
 def test_a_misspelt_option_raises_at_once():
     with pytest.raises(tb.ConfigError, match="did you mean tensorboard_every_n"):
         tb.LoopLogger("out", tensorboard_every=5)
+
+
+def test_another_handler_hears_every_step():
+    class Listener(tb.Handler):
+        def on_iter_finished(self, app, iter_msg):
+            heard.append(iter_msg.current_iter)
+
+    heard = []
+    Listener()
+    with tb.LoopLogger("out") as log:
+        for step in (1, 2, 3):
+            log.training(step, {"loss": 1})
+    assert heard[:3] == [1, 2, 3]

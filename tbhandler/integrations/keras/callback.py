@@ -126,14 +126,13 @@ class TensorBoardCallback(keras.callbacks.Callback):
             self._position.note(self.bridge, model, (self.bridge.epoch or 0) + 1)
 
     def _learning_rate(self) -> Any:
-        rate = getattr(self.model.optimizer, "learning_rate", None)
-        return keras.ops.copy(rate.value) if isinstance(rate, keras.Variable) else rate
+        return getattr(self.model.optimizer, "learning_rate", None)
 
     def _scalars(self) -> dict[str, Any]:
-        # A custom step's own outputs are that step's; metrics are running means.
-        scalars = as_scalars({**self._logs, **self._window.take(self.model)})
+        # A custom step's own outputs are that step's. A schedule has moved on since its start.
         rate = self._learning_rate() if self._rate is None else self._rate
-        return scalars if rate is None else {"learning_rate": rate} | scalars
+        rates = {} if rate is None else {"learning_rate": rate}
+        return self._window.take(self.model, rates | self._logs)
 
     def _weights(self) -> dict[str, Any]:
         weights, tap = by_path(self.model.weights), self._tap

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from typing import Any
 
@@ -11,7 +12,7 @@ from tbhandler.integrations.bridge import Bridge
 from tbhandler.integrations.notes import read_notes, write_note
 from tbhandler.summaries.arrays import to_numpy
 
-_SAMPLED_WEIGHTS, _SAMPLED_NUMBERS = 4, 16
+_SAMPLED_WEIGHTS, _SAMPLED_NUMBERS = 8, 16_384
 
 
 class Position:
@@ -66,10 +67,13 @@ class Position:
 
 
 def _fingerprint(model: Any) -> str:
-    """Of the last layers, which train even when the rest is frozen."""
+    """Of weights spread over the model and its very last, so that some are not frozen."""
+    weights, checksum = model.weights, 0
     try:
-        ends = [ops.ravel(w.value)[-_SAMPLED_NUMBERS:] for w in model.weights[-_SAMPLED_WEIGHTS:]]
-        sample = to_numpy(ops.concatenate([ops.cast(end, "float32") for end in ends]))
-    except Exception:  # no weights yet, or spread over other hosts
+        for weight in weights[:: -(len(weights) // _SAMPLED_WEIGHTS + 1)]:
+            is_large = math.prod(weight.shape) > _SAMPLED_NUMBERS
+            sample = ops.ravel(weight.value)[:_SAMPLED_NUMBERS] if is_large else weight
+            checksum = zlib.crc32(to_numpy(sample).tobytes(), checksum)
+    except Exception:  # they are spread over other hosts
         return ""
-    return f"{zlib.crc32(sample.tobytes()):08x}"
+    return f"{checksum:08x}" if weights else ""
