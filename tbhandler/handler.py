@@ -8,7 +8,7 @@ from typing import Any
 
 from tbhandler.cadence import as_interval
 from tbhandler.errors import ConfigError, SummaryError, TbHandlerError, suggest
-from tbhandler.folders import check_run_name
+from tbhandler.folders import LOGS, check_run_name
 from tbhandler.message import HEAVY_SUMMARIES, TRAIN, VALID, WEIGHT_SUMMARIES
 from tbhandler.outputs import Output
 from tbhandler.paths import PathLike
@@ -68,6 +68,7 @@ class TensorBoardLogger(Reporter):
             "storage": storage,
         }
         self._log_graph = tensorboard_log_graph
+        self._late_graph: Any = None
         self._launch = tensorboard_launch
         self._written: dict[str, tuple[int, tuple[str, ...]]] = {}
         weights = (WEIGHT_SUMMARIES,) if tensorboard_log_weights else ()
@@ -79,12 +80,17 @@ class TensorBoardLogger(Reporter):
     def on_graph_created(self, app: Any) -> None:
         run = self._open()
         graph = getattr(app, "graph", None)
-        self.write_graph(default_graph() if graph is None else graph)
+        graph = default_graph() if graph is None else graph
+        if self._log_graph and graph is not None:
+            try:
+                run.write_graph(graph)
+            except SummaryError:  # a tf.function or a Keras model may need its first batch
+                self._late_graph = graph
         if (settings := getattr(app, "run_settings", None)) is not None:
             self._try(run.write_config, settings)
         if self._launch and run.is_chief:
             try:
-                launch_tensorboard(run.logs)
+                launch_tensorboard(f"{self._run_options['model_dir'].rstrip('/')}/{LOGS}")
             except TbHandlerError as error:
                 self.warn_once("launch", str(error))
 
@@ -95,6 +101,9 @@ class TensorBoardLogger(Reporter):
 
     def report(self, phase: str, step: int, values: Mapping[str, Any]) -> None:
         run = self.run or self._open()
+        if self._late_graph is not None:
+            self.write_graph(self._late_graph)
+            self._late_graph = None
         last_step, tags = self._written.get(phase, (None, ()))
         if step == last_step:  # a step that stalls still gets one point
             values = {tag: value for tag, value in values.items() if tag not in tags}

@@ -53,7 +53,6 @@ class Run:
         self.is_chief = detect_chief() if is_chief is None else is_chief
         self.name: str | None = None
         self.path: Any = None
-        self.logs: Any = None
         self._storage = storage
         self._own_writer: Writer | None = None
         self._pid = os.getpid()
@@ -69,7 +68,7 @@ class Run:
                 self._closing.callback(claim.release)
                 claim.on_takeover = storage.close_at_exit = on_takeover or self.close
                 self.name = claim.name
-                self.logs, self.path = storage.locate(LOGS), storage.locate(f"{LOGS}/{self.name}")
+                self.path = storage.locate(f"{LOGS}/{self.name}")
             self.training, self.validation = (
                 self._open_phase(phase, outputs.get(phase, ()), save_images)
                 for phase in (TRAIN, VALID)
@@ -135,7 +134,9 @@ class Run:
         return self._closing.enter_context(self._storage.open_writer(folder, **options))
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_closing": ExitStack(), "_storage": None}
+        """A copy writes to the same local folder. Any uploading stays with the original."""
+        local = self._storage and open_storage(self._storage.local(""))
+        return self.__dict__ | {"_closing": ExitStack(), "_storage": local}
 
     def __enter__(self) -> Run:
         return self

@@ -1,4 +1,5 @@
 import os
+import struct
 
 import pytest
 
@@ -20,7 +21,7 @@ def test_plain_lines_are_few_and_end_with_the_last(capsys):
 
 
 def test_a_terminal_gets_a_bar():
-    pty, termios = pytest.importorskip("pty"), pytest.importorskip("termios")
+    pty, termios, fcntl = map(pytest.importorskip, ("pty", "termios", "fcntl"))
     code = """
         from tests.support.sender import Sender
         tb.ConsoleLogger(max_iter=40)
@@ -31,7 +32,7 @@ def test_a_terminal_gets_a_bar():
         sender.end()
     """
     ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, 100))
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
     finish(start(script(code), stderr=theirs))
     shown = os.read(ours, 1 << 16).decode()
     assert "epoch 3: 40/40" in shown and "loss 40; validation loss 0.5" in shown

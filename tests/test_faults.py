@@ -122,6 +122,8 @@ def test_child_processes_and_data_loader_workers(method):
         def child(run, tag):
             for step in range(100):
                 run.training.write(step, {tag: step})
+            if tag == "child0":
+                run.write_config({"from": tag})
 
         class Data:
             def __init__(self, run): self.run = run
@@ -150,6 +152,7 @@ def test_child_processes_and_data_loader_workers(method):
     assert steps("out", "thread") == list(range(20_000))
     assert sorted(steps("out", "worker0") + steps("out", "worker1")) == list(range(20))
     assert len(names("out/logs/0/training")) == 1
+    assert tb.read_settings("out/logs") == {"0": {"from": "child0"}}
 
 
 @posix

@@ -10,7 +10,7 @@ import pytest
 
 import tbhandler as tb
 from tests.support.board import on_both_loaders
-from tests.support.logs import curve, names, steps
+from tests.support.logs import curve, has_graph, names, steps
 from tests.support.processes import run_code
 from tests.support.sender import Sender
 
@@ -318,3 +318,14 @@ def test_images_are_saved_and_outputs_are_fed():
     saved = sorted(Path("out/logs/0/images/training").rglob("*.png"))
     assert [path.read_bytes() for path in saved] == [r.value for r in tb.read_images(TRAINING)]
     assert len(saved) == 2 and history["loss"] == ((4, 4.0),)
+
+
+def test_a_tf_function_that_has_not_run_yet_gives_its_graph_later(warnings):
+    import tensorflow as tf
+
+    sender = Sender()
+    sender.graph = tf.function(lambda x: x * 2)
+    sender.outputs_collector.add("double", lambda step: sender.graph(tf.constant(step)))
+    tb.TensorBoardLogger("out")
+    sender.train([20])
+    assert has_graph(TRAINING) and has_graph(VALIDATION) and not warnings()

@@ -128,7 +128,7 @@ class EventFile:
         if written != len(record):
             # A torn record stalls its file. Do not finish it: a sibling may have appended since.
             self._abandon_torn(file, written)
-            raise OSError(errno.ENOSPC, "only part of a record could be written")
+            raise OSError(errno.ENOSPC, "no room for a whole record")
         self._unchecked.append(record)
         self._unchecked_bytes += written
 

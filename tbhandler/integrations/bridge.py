@@ -200,7 +200,7 @@ class Bridge:
         self.weights: Values = dict
 
 
-def _computed(source: Values, tag_for_errors: str) -> Mapping[str, Any]:
+def _computed(source: Values, tag_for_errors: str) -> dict[str, Any]:
     try:
         return {**source()}
     except Exception as error:

@@ -1,4 +1,4 @@
-"""The input of a PyTorch model's first call, from which its graph is made."""
+"""The input of a PyTorch model in its first step, from which its graph is made."""
 
 from __future__ import annotations
 
@@ -30,14 +30,16 @@ class FirstCall:
 
     def _note(self, module: Any, args: Any, kwargs: Any = None) -> None:
         if not torch.compiler.is_compiling():
-            self._calls.setdefault(module, (args, kwargs or {}))
+            self._calls[module] = (args, kwargs or {})
 
-    def finish(self) -> Graph | None:
-        """Stop listening. Only the first time is there a graph to return."""
+    def finish(self) -> list[Graph]:
+        """Stop listening, and return the graphs to try, best first.
+
+        There are two because Lightning's DDP calls the model itself to reach `training_step`.
+        """
         self._hooks.close()
-        calls, self._calls = self._calls, {}
-        module = max(calls, key=_size, default=None)
-        return None if module is None else Graph(module, *calls[module][0], **calls[module][1])
+        modules = sorted(self._calls, key=_size, reverse=True)[:2]
+        return [Graph(m, *self._calls[m][0], **self._calls[m][1]) for m in modules]
 
 
 def _size(module: Any) -> tuple[int, int]:

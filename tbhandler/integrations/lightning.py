@@ -73,7 +73,9 @@ class TensorBoardCallback(Callback):
         self._before = dict(trainer.logged_metrics)
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
-        if not trainer.sanity_checking:
+        # After `fit`, `validate` may have loaded the checkpoint of another step.
+        is_current = self._restored.get("step", self.bridge.step) == self.bridge.step
+        if is_current and not trainer.sanity_checking:
             self.bridge.validate(self._newly_logged(trainer, "_epoch"))
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:

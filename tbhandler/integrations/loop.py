@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from tbhandler.integrations.bridge import Bridge
+from tbhandler.message import HEAVY_SUMMARIES
 from tbhandler.paths import PathLike
 from tbhandler.runs import Run
 from tbhandler.steps import as_initial_iter, as_step
+from tbhandler.summaries.base import Summary
+from tbhandler.summaries.gather import flatten
 from tbhandler.summaries.weights import model_tensors, weight_summaries
 
 
@@ -37,6 +40,9 @@ class LoopLogger:
         self._values: Mapping[str, Any] = {}
         bridge.start(self._last_step, continues)
         bridge.scalars = lambda: self._values
+        if bridge.options.get("tensorboard_heavy_every_n") is not None:
+            bridge.scalars = lambda: self._select(heavy=False)
+            bridge.outputs_collector.add("", lambda _: self._select(heavy=True), HEAVY_SUMMARIES)
         bridge.write_graph(graph)
         self.run: Run | None = bridge.run
         self.reference = bridge.reference
@@ -80,11 +86,16 @@ class LoopLogger:
         self, step: int, values: Mapping[str, Any], weights: Any, gradients: Any, ends_epoch: bool
     ) -> None:
         self._check_open()
-        bridge, self._values, self._last_step = self._bridge, values, as_step(step)
+        bridge, self._last_step = self._bridge, as_step(step)
+        self._values = {} if ends_epoch else values
         if bridge.begin(self._last_step, ends_epoch=ends_epoch):
             bridge.subject, bridge.weights = weights, lambda: _weight_summaries(weights, gradients)
         bridge.finish(values if ends_epoch else None)
         bridge.weights = dict  # by the time of `close`, these arrays may have been reused
+
+    def _select(self, *, heavy: bool) -> dict[str, Any]:
+        flat = flatten(self._values)
+        return {tag: v for tag, v in flat.items() if isinstance(v, Summary | str) == heavy}
 
     def _check_open(self) -> None:
         if not self._bridge.is_training:

@@ -12,6 +12,7 @@ import torch
 from tbhandler.integrations.bridge import Bridge
 from tbhandler.integrations.first_call import FirstCall
 from tbhandler.message import WEIGHT_SUMMARIES
+from tbhandler.summaries.graph import Graph
 from tbhandler.summaries.weights import model_tensors, weight_summaries
 
 
@@ -37,14 +38,14 @@ class TorchStep:
 
     def after_batch(self) -> None:
         """The first batch shows the model's graph, and the model itself if that is unknown."""
-        graph = self._first_call.finish() if self._first_call else None
-        self._first_call = None
-        if graph is not None and self.model is None:
-            self.model = self._bridge.subject = graph.model
-        if graph is not None and self._bridge.logs_graph:
-            with suppress(Exception):  # reported where it is written
-                _ = graph.serialized  # on every worker, since a sharded model's pass needs them all
-            self._bridge.write_graph(graph)
+        if self._first_call is None:
+            return
+        graphs, self._first_call = self._first_call.finish(), None
+        if graphs and self.model is None:
+            self.model = self._bridge.subject = graphs[0].model
+        if graphs and self._bridge.logs_graph:
+            # Every worker traces, since a sharded model's pass needs them all.
+            self._bridge.write_graph(next(filter(_traces, graphs), graphs[0]))
 
     def close(self) -> None:
         if self._first_call is not None:
@@ -81,6 +82,12 @@ class TorchStep:
     def _weights(self) -> dict[str, Any]:
         weights = {} if self.model is None else model_tensors(self.model)[0]
         return weight_summaries(weights, self._gradients)
+
+
+def _traces(graph: Graph) -> bool:
+    with suppress(Exception):  # reported if it is written all the same
+        return bool(graph.serialized)
+    return False
 
 
 def numbers_in(values: Mapping[Any, Any]) -> dict[str, Any]:

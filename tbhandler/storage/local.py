@@ -20,6 +20,9 @@ class LocalDir(Storage):
         super().__init__()
         self.root = Path(root)
 
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return LocalDir, (str(self.root),)
+
     def locate(self, path: str = "") -> Path:
         return self.root / path
 

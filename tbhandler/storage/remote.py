@@ -29,6 +29,7 @@ class RemoteDir(Storage):
     def __init__(self, url: str) -> None:
         super().__init__()
         self.url = hide_credentials(url).rstrip("/")
+        self.secret_url = url.rstrip("/")  # never for a message
         self.scheme = url.partition("://")[0].lower()
         if self.scheme in _DRIVERS and hide_credentials(url) != url:
             raise ConfigError(f"{self.url}: give credentials in the environment, not in the URL")
@@ -41,6 +42,9 @@ class RemoteDir(Storage):
 
     def locate(self, path: str = "") -> str:
         return f"{self.url}/{path}".rstrip("/")
+
+    def identify(self, path: str) -> str:
+        return f"{self.secret_url}/{path}"
 
     def key(self, path: str) -> str:
         return f"{self.root}/{path}".rstrip("/")

@@ -85,7 +85,7 @@ def _home(remote: RemoteDir) -> Path:
     endpoints = [os.environ.get(name) for name in _ENDPOINT_VARIABLES]
     store = (
         remote.scheme,
-        urlsplit(remote.url).netloc,
+        urlsplit(remote.secret_url).netloc,
         remote.fs.storage_options.get("endpoint_url"),
     )
     return spools / hashlib.sha256(repr((store, endpoints)).encode()).hexdigest()[:16]

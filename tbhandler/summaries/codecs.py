@@ -43,8 +43,9 @@ def encode_gif(frames: np.ndarray, fps: float, palette: np.ndarray | None = None
         raise ValueError(f"got fps={fps}; expected a number above 0")
     if frames.shape[-1] < 3:
         pictures = [Image.fromarray(np.ascontiguousarray(frame[..., 0])) for frame in frames]
-        for picture in pictures if palette is not None else ():
-            picture.putpalette(palette.tobytes())
+        if palette is not None:
+            for picture in pictures:
+                picture.putpalette(palette.tobytes())
     else:
         pictures = [
             Image.fromarray(contiguous(frame[..., :3])).quantize(method=Image.Quantize.FASTOCTREE)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -22,9 +22,7 @@ _ALREADY_TYPED = (Summary, Graph, Embedding, Exception)
 _are_floats, _are_strings = frozenset({float}).issuperset, frozenset({str}).issuperset
 
 
-@lru_cache(maxsize=256)
-def _is_mapping(kind: type) -> bool:
-    return issubclass(kind, Mapping)
+_is_mapping: Callable[[type], bool] = lru_cache(256)(lambda kind: issubclass(kind, Mapping))
 
 
 def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:

@@ -93,3 +93,12 @@ def test_another_handler_hears_every_step():
         for step in (1, 2, 3):
             log.training(step, {"loss": 1})
     assert heard[:3] == [1, 2, 3]
+
+
+def test_typed_values_follow_the_heavy_cadence():
+    with tb.LoopLogger("out", tensorboard_every_n=2, tensorboard_heavy_every_n=5) as log:
+        for step in range(1, 12):
+            log.training(step, {"loss": 1, "sample": {"text": "words"}})
+        log.epoch(12, {"sample/text": "always"})
+    assert [record.step for record in tb.read_text("out", "sample/text")] == [5, 10, 12]
+    assert steps(TRAINING) == [2, 4, 6, 8, 10]

@@ -83,7 +83,7 @@ def as_scalars(results: Mapping[str, Any]) -> dict[str, Any]:
     """A short vector, such as F1 by class, becomes `name/0`, `name/1` and so on."""
     scalars = {}
     for name, value in results.items():
-        shape = getattr(value, "shape", ())
+        shape: Any = getattr(value, "shape", ())
         is_vector = len(shape) == 1 and 1 < shape[0] <= _LONGEST_VECTOR
         scalars[name] = dict(enumerate(ops.unstack(value))) if is_vector else value
     return scalars
