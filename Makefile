@@ -14,7 +14,7 @@ lint: .venv/installed
 	.venv/bin/mypy
 
 bench: .venv/installed
-	.venv/bin/python -m benchmarks $(ONLY)
+	.venv/bin/python -m benchmarks $(ARGS)
 
 .venv-demo/installed: setup.cfg
 	$(PYTHON) -m venv .venv-demo

@@ -25,6 +25,8 @@ def race(contenders, repeats=3):
 
     They take turns, so that a change in the machine's speed hits all alike.
     """
+    gc.collect()
+    gc.freeze()  # else a collection through the frameworks' objects lands on someone at random
     times, sizes = {name: [] for name in contenders}, {}
     for _ in range(repeats):
         for name, work in contenders.items():
@@ -34,6 +36,7 @@ def race(contenders, repeats=3):
                 work(folder)
                 times[name].append(time.perf_counter() - start)
                 sizes[name] = sum(p.stat().st_size for p in Path(folder).rglob("*tfevents*"))
+    gc.unfreeze()
     return {name: Result(times[name], sizes[name]) for name in contenders}
 
 

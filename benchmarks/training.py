@@ -4,13 +4,13 @@ Each logger writes the loss and the learning rate, and no graph. The model is sm
 difference stands out from the noise.
 """
 
-import statistics
 import time
 from functools import partial
 from pathlib import Path
 
 import keras
 import lightning
+import numpy as np
 import torch
 import transformers
 from ignite.engine import Events, create_supervised_trainer
@@ -28,7 +28,7 @@ from tbhandler.integrations import keras as our_keras
 from tbhandler.integrations import lightning as our_lightning
 from tbhandler.integrations import transformers as our_transformers
 
-STEPS, ROUNDS = 400, 21
+STEPS, ROUNDS = 400, 31
 NONE, THEIRS = "none", "theirs"
 X, Y = load_digits()[tb.TRAIN]
 BATCHES = [
@@ -137,17 +137,21 @@ def added_time(name, fit, every_n):
     results = race(
         {logger: partial(fit, logger, every_n) for logger in (OURS, NONE, THEIRS)}, ROUNDS
     )
-    ours, theirs = (
-        statistics.median(map(float.__sub__, results[logger].times, results[NONE].times)) / STEPS
+    (ours, our_text), (theirs, their_text) = (
+        median_per_step(np.subtract(results[logger].times, results[NONE].times))
         for logger in (OURS, THEIRS)
     )
     work = f"{name}, N = {every_n} (a step takes {duration(results[NONE].secs / STEPS)})"
-    return (
-        work,
-        f"adds {duration(ours)}",
-        f"{ours / theirs:.2f} of its own {duration(theirs)}",
-        "0.5",
+    return work, f"adds {our_text}", f"{ours / theirs:.2f} of its own {their_text}", "0.5"
+
+
+def median_per_step(secs):
+    """And that as text, with its standard error by resampling."""
+    median = np.median(secs) / STEPS
+    error = (
+        np.median(np.random.default_rng(0).choice(secs, (1000, len(secs))), axis=1).std() / STEPS
     )
+    return median, f"{median * 1e6:.0f} ± {error * 1e6:.0f} µs"
 
 
 class Clock(keras.callbacks.Callback):

@@ -24,12 +24,11 @@ class TorchStep:
 
     def __init__(self, bridge: Bridge, model: Any) -> None:
         self.model = model
-        self.optimizers: list[Any] = []
         self._bridge = bridge
         self._first_call: FirstCall | None = FirstCall(model)
         self._batches: list[Mapping[str, Any]] = []
         self._rates: dict[int, list[Any]] = {}
-        self._gradients: dict[str, Any] = {}
+        self._gradients: dict[int, Any] = {}
         bridge.subject, bridge.scalars, bridge.weights = model, self._scalars, self._weights
 
     def begin(self, step: int, *, is_last: bool = False) -> bool:
@@ -56,23 +55,18 @@ class TorchStep:
         self._batches.append(values)
 
     def before_update(self, optimizer: Any) -> None:
-        if optimizer not in self.optimizers:
-            self.optimizers.append(optimizer)
-        self._rates[self.optimizers.index(optimizer)] = [
-            g.get("lr") for g in optimizer.param_groups
-        ]
-        if self.model is not None and self._bridge.wants(WEIGHT_SUMMARIES):
-            own = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
-            for name, weight in model_tensors(self.model)[0].items():
-                if id(weight) in own and weight.grad is not None:
-                    self._gradients[name] = weight.grad.detach().to("cpu", copy=True)
+        groups = optimizer.param_groups
+        self._rates[id(optimizer)] = [group.get("lr") for group in groups]
+        if self._bridge.wants(WEIGHT_SUMMARIES):
+            for weight in (w for group in groups for w in group["params"] if w.grad is not None):
+                self._gradients[id(weight)] = weight.grad.detach().to("cpu", copy=True)
 
     def _scalars(self) -> dict[str, Any]:
         by_tag = defaultdict(list)
         for batch in self._batches:
             for tag, value in batch.items():
                 by_tag[tag].append(value)
-        rates = [rate for _, rates in sorted(self._rates.items()) for rate in rates]
+        rates = [rate for rates in self._rates.values() for rate in rates]
         scalars = {"learning_rate": rates[0]} if rates and rates[0] is not None else {}
         for index, rate in enumerate(rates):
             if rate is not None and rate is not rates[0] and rate != rates[0]:
@@ -81,7 +75,8 @@ class TorchStep:
 
     def _weights(self) -> dict[str, Any]:
         weights = {} if self.model is None else model_tensors(self.model)[0]
-        return weight_summaries(weights, self._gradients)
+        gradients = {name: self._gradients.get(id(weight)) for name, weight in weights.items()}
+        return weight_summaries(weights, gradients)
 
 
 def _traces(graph: Graph) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from datetime import timedelta
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def overview(path: PathLike, best: str | None = None) -> str:
     blocks = [
         [{"run": run} | _progress(list(phases.values())) for run, phases in runs.items()],
         [_metrics(phases.get(VALID), best_tag, direction) for phases in runs.values()],
-        _differences([settings.get(run, {}) for run in runs]),
+        _differences([settings.get(run, []) for run in runs]),
     ]
     columns = []
     for rows in blocks:
@@ -70,10 +71,15 @@ def _metrics(validation: FolderScalars | None, best_tag: str, direction: str) ->
     return {"best step": step} | {tag: f"{at[-1]:.4g}" for tag, at in there.items() if len(at)}
 
 
-def _differences(settings: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    keys = sorted({key for row in settings for key in row})
-    differing = [key for key in keys if len({row.get(key) for row in settings if row}) > 1]
-    return [{key: row.get(key, "") for key in differing} for row in settings]
+def _differences(runs: list[list[dict[str, Any]]]) -> list[dict[str, Any]]:
+    """A setting that a resume changed shows each of its values, in order."""
+    rows: list[dict[str, Any]] = [{} for _ in runs]
+    for key in sorted({key for attempts in runs for settings in attempts for key in settings}):
+        histories = [[v for v, _ in groupby(s[key] for s in run if key in s)] for run in runs]
+        if len({tuple(h) for h, attempts in zip(histories, runs, strict=True) if attempts}) > 1:
+            for row, history in zip(rows, histories, strict=True):
+                row[key] = " > ".join(map(_cell, history))
+    return rows
 
 
 def _cell(value: Any) -> str:

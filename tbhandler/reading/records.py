@@ -43,12 +43,12 @@ def read_settings(path: PathLike) -> dict[str, dict[str, Any]]:
     """Each run's flat settings. Those of a resume replace the earlier ones."""
     with open_logs(path) as folders:
         found = {run: settings_in(sources) for run, sources in folders.items()}
-    return {run: settings for run, settings in found.items() if settings}
+    return {run: attempts[-1] for run, attempts in found.items() if attempts}
 
 
-def settings_in(sources: list[Source]) -> dict[str, Any]:
-    found = list(_folder_records("", sources, HPARAMS, None, superseded=True))
-    return dict(found[-1].value) if found else {}
+def settings_in(sources: list[Source]) -> list[dict[str, Any]]:
+    """Those of a run's start, then those of each resume."""
+    return [r.value for r in _folder_records("", sources, HPARAMS, None, superseded=False)]
 
 
 def iter_records(

@@ -51,10 +51,10 @@ def test_lightning_with_two_optimizers_epoch_values_and_two_loaders(warnings):
 def test_ignite_loaded_before_it_is_attached():
     from tests.bridges.with_ignite import train
 
-    options = {"tensorboard_every_n": 1}
+    options = {"tensorboard_every_n": 1, "tensorboard_log_weights": True}
     train(Recipe(epochs=1, accumulation=3, options=options))
     train(Recipe(epochs=2, accumulation=3, resume=1, options=options), load_first=True)
-    assert steps(TRAINING) == [1, 2, 3, 4] and names("out/logs") == ["0"]
+    assert steps(TRAINING, "gradient_norm") == [1, 2, 3, 4] and names("out/logs") == ["0"]
 
 
 def test_ignite_with_no_optimizer_and_its_exceptions_intact():

@@ -25,6 +25,7 @@ def two_runs():
                 run.training.write(step, {"loss": step, FORMULA: -1}, wall_time=1e9 + step * 60)
                 run.validation.write(step, {"accuracy": accuracy}, wall_time=1e9 + step * 60)
     with tb.Run("out", 2) as run:
+        run.write_config({"lr": 0.05})
         run.training.write(3, {"loss": 9, "../up": tb.Image(np.eye(2))}, wall_time=1e9 + 3660)
 
 
@@ -38,7 +39,12 @@ def test_runs(capsys):
     header, first, second = table(capsys)
     assert header == ["run", "start", "duration", "last step", "accuracy", "lr", "note"]
     assert first[0] == "0" and first[2:] == ["0:02:00", "3", "0.625", "0.1", r"'\x1b[0.1'"]
-    assert second[1].startswith("2001-09-0") and second[2:5] == ["1:00:00", "3", "nan"]
+    assert second[1].startswith("2001-09-0") and second[2:6] == [
+        "1:00:00",
+        "3",
+        "nan",
+        "0.2 > 0.05",
+    ]
     best = table(capsys, "--best", "accuracy:max")
     assert [row[4:6] for row in best] == [["best step", "accuracy"], ["2", "0.75"], ["1", "0.25"]]
 
