@@ -20,7 +20,7 @@ class Result(NamedTuple):
         return min(self.times)
 
 
-def race(contenders, repeats=3):
+def race(contenders, repeats=5):
     """Each gets a new folder, and is timed from opening its writer to the data being in the file.
 
     They take turns, so that a change in the machine's speed hits all alike.

@@ -150,7 +150,7 @@ def rows(seed):
     code = "import time; t = time.perf_counter(); import tbhandler; print(time.perf_counter() - t)"
     yield (
         "`import tbhandler`",
-        duration(min(float(in_new_process(code)) for _ in range(5))),
+        duration(min(float(in_new_process(code)) for _ in range(20))),
         "",
         "0.25 s",
     )

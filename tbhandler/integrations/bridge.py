@@ -180,7 +180,8 @@ class Bridge:
             return {}
         self._last_point = (self.step, now)
         speed = {"steps_per_second": (self.step - last_step) / (now - then)}
-        return {**speed, **_computed(self.scalars, "metrics")}
+        values = _computed(self.scalars, "metrics")
+        return speed | values if values else {}
 
     def _open(self) -> None:
         where: dict[str, Any] = {"initial_iter": self.step, "run_name": self.reference}

@@ -5,16 +5,22 @@ from __future__ import annotations
 from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event
 
 from tbhandler.errors import require
+from tbhandler.events.columns import event_columns
 from tbhandler.events.reader import Source, read_events
 from tbhandler.events.resume import starts_again
 from tbhandler.events.values import SCALARS, kind_of, number_of
 from tbhandler.paths import PathLike
 from tbhandler.reading.logs import Tags, as_tag_set, open_logs
+
+_MOST_TAG_SETS = 4096
 
 
 @dataclass(eq=False)
@@ -72,15 +78,18 @@ class FolderScalars:
     """One folder's points, with each tag as its index in `tags`."""
 
     def __init__(self, sources: Iterable[Source], wanted: frozenset[str] | None) -> None:
-        self.tags: list[str] = []
         self._wanted = wanted
         self._codes: dict[str, int] = {}
         self._kinds: dict[str, str] = {}
         self._markers: list[tuple[int, int]] = []  # the points before each, and its step
-        self._columns: tuple[Any, ...] = array("i"), array("q"), array("d"), array("d")
+        self._points: tuple[Any, ...] = array("i"), array("d")  # code, value
+        self._events: tuple[Any, ...] = array("i"), array("q"), array("d")  # points, step, time
+        self._plan = lru_cache(_MOST_TAG_SETS)(self._make_plan)
         for source in sources:
             self._read(source)
-        self.code, self.step, self.value, self.wall_time = map(np.asarray, self._columns)
+        self.tags = list(self._codes)
+        self.code, self.value = map(np.asarray, self._points)
+        self.step, self.wall_time = (np.repeat(each, self._events[0]) for each in self._events[1:])
         self.superseded = np.zeros(len(self.step), bool)
         for count, first_stale_step in self._markers:
             self.superseded[:count] |= self.step[:count] >= first_stale_step
@@ -93,7 +102,7 @@ class FolderScalars:
 
     def columns(self, run: str, with_superseded: bool) -> dict[str, np.ndarray]:
         columns = {
-            "run": np.full(len(self.step), run, object),
+            "run": np.array([run], object).repeat(len(self.step)),
             "tag": np.array(self.tags, object)[self.code],
             "step": self.step,
             "value": self.value,
@@ -105,24 +114,27 @@ class FolderScalars:
         return {name: column[rows] for name, column in columns.items()}
 
     def _read(self, source: Source) -> None:
-        add_code, add_step, add_value, add_time = (column.append for column in self._columns)
-        codes = self._codes
-        for event in read_events(source):
-            values, step, wall_time = event.summary.value, event.step, event.wall_time
-            if not values and starts_again(event):
-                self._markers.append((len(self._columns[0]), step))
-            for value in values:
-                number = value.simple_value or self._number_in(value)
-                if number is None:
-                    continue
-                code = codes.get(value.tag)
-                if code is None:
-                    code = self._new_code(value.tag)
-                if code >= 0:
-                    add_code(code)
-                    add_step(step)
-                    add_value(number)
-                    add_time(wall_time)
+        add_codes, add_values = (column.extend for column in self._points)
+        add_count, add_step, add_time = (column.append for column in self._events)
+        parse, plan = event_columns().FromString, self._plan
+        for event, payload in read_events(source, lambda payload: (parse(payload), payload)):
+            values = event.summary.value
+            tags, numbers = values.tag[:], values.simple_value[:]
+            if not numbers or len(numbers) != len(tags):
+                tags, numbers = self._read_any(Event.FromString(payload))
+            codes, is_wanted = plan(*tags)
+            if codes:
+                add_codes(codes)
+                add_values(numbers if is_wanted is None else compress(numbers, is_wanted))
+                add_count(len(codes))
+                add_step(event.step)
+                add_time(event.wall_time)
+
+    def _read_any(self, event: Event) -> tuple[list[str], list[float]]:
+        if starts_again(event):
+            self._markers.append((len(self._points[0]), event.step))
+        found = [(value.tag, self._number_in(value)) for value in event.summary.value]
+        return [t for t, n in found if n is not None], [n for _, n in found if n is not None]
 
     def _number_in(self, value: Any) -> float | None:
         if value.HasField("simple_value"):
@@ -136,8 +148,8 @@ class FolderScalars:
         except (KeyError, ValueError):  # no single number, so TensorBoard draws none either
             return None
 
-    def _new_code(self, tag: str) -> int:
-        is_wanted = self._wanted is None or tag in self._wanted
-        self._codes[tag] = len(self.tags) if is_wanted else -1
-        self.tags += [tag] * is_wanted
-        return self._codes[tag]
+    def _make_plan(self, *tags: str) -> tuple[Any, list[bool] | None]:
+        """The codes of an event's wanted tags, and which those are unless it is all."""
+        is_wanted = [self._wanted is None or tag in self._wanted for tag in tags]
+        codes = [self._codes.setdefault(t, len(self._codes)) for t in compress(tags, is_wanted)]
+        return array("i", codes), None if all(is_wanted) else is_wanted

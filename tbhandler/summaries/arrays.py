@@ -32,6 +32,8 @@ def check_size(shape: Sequence[int | None]) -> None:
 
 def to_numpy(value: Any) -> np.ndarray:
     """A host array of real numbers, with at most one copy from the device."""
+    if type(value) is np.ndarray and value.dtype.char in "efdBhil" and value.size <= MAX_ELEMENTS:
+        return value
     if is_instance(value, "keras", "Variable"):
         value = value.value
     elif is_instance(value, "tensorflow", "IndexedSlices"):

@@ -73,11 +73,11 @@ class Table(Summary):
         _check_cells(len(rows) * len(header))
         if not header:
             return []
-        lines = [_line(header), "|" + "---|" * len(header)]
-        for row in rows:
-            if len(row) != len(header):
-                raise ValueError(f"got a row of {len(row)} cells; expected {len(header)}")
-            lines.append(_line(row))
+        if wrong := set(map(len, rows)) - {len(header)}:
+            raise ValueError(f"got a row of {wrong.pop()} cells; expected {len(header)}")
+        columns = map(_escaped, zip(header, *rows, strict=True))
+        lines = [f"|{'|'.join(cells)}|" for cells in zip(*columns, strict=True)]
+        lines.insert(1, "|" + "---|" * len(header))
         return [tensor_value(tag, TEXT, _checked("\n".join(lines)))]
 
     def _header_and_rows(self) -> tuple[list[Any], Sequence[Any]]:
@@ -123,21 +123,24 @@ def _tensor_items(tensor: Any) -> Any:
     return to_numpy(tensor)
 
 
-def _line(cells: Iterable[Any]) -> str:
-    return f"|{'|'.join(map(_cell, cells))}|"
-
-
 def cell_text(cell: Any) -> str:
+    if type(cell) is float or type(cell) is int:
+        return str(cell)
     if isinstance(cell, bytes):
         return cell.decode(errors="replace")
     is_tensor = hasattr(cell, "dtype") and not type(cell).__module__.startswith("numpy")
     return str(_tensor_items(cell) if is_tensor else cell)
 
 
-def _cell(cell: Any) -> str:
-    if type(cell) in (int, float):
-        return str(cell)
-    text = cell if type(cell) is str else cell_text(cell)
+def _escaped(column: Sequence[Any]) -> list[str]:
+    texts = [cell if type(cell) is str else cell_text(cell) for cell in column]
+    if {int, float}.issuperset(map(type, column[1:])):
+        return [_escape(texts[0]), *texts[1:]]
+    escaped = {text: _escape(text) for text in set(texts)}
+    return [escaped[text] for text in texts]
+
+
+def _escape(text: str) -> str:
     return _MARKDOWN_IN_A_CELL.sub(_character_reference, text) or " "
 
 
