@@ -1,6 +1,7 @@
 """Timing contenders side by side."""
 
 import gc
+import os
 import subprocess
 import sys
 import tempfile
@@ -57,4 +58,5 @@ def row(work, results, count, goal, ours=OURS, also=()):
 
 def in_new_process(code, *arguments):
     command = [sys.executable, "-c", code, *map(str, arguments)]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    cached = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # as an installed package is
+    return subprocess.run(command, env=cached, check=True, capture_output=True, text=True).stdout
