@@ -78,7 +78,8 @@ def run_job(job: Job) -> Outcome:
         reason = Loop(app, steps, cluster, options).run(initial_iter)
     runs = (h.run for h in handlers if isinstance(h, TensorBoardLogger) and h.run)
     logs = next((run.path for run in runs), None)
-    return Outcome(run_name, app.completed_iter or 0, reason * (reason != ASKED_TO_STOP), logs, app)
+    status = 0 if reason == ASKED_TO_STOP else reason
+    return Outcome(run_name, app.completed_iter or 0, status, logs, app)
 
 
 def _build(
@@ -86,7 +87,7 @@ def _build(
 ) -> tuple[Application, Steps]:
     options, start_step = job.options, resumed.step if resumed else 0
     if resumed:
-        storage, path, restore = storage, resumed.path, state.resume
+        path, restore = resumed.path, state.resume
     elif options.init_from:
         storage, restore = open_storage(options.init_from), state.warm_start
         path = path_to_init_from(job, storage)

@@ -97,7 +97,8 @@ class _Attachment:
         """At the first iteration: a STARTED handler may still load a checkpoint."""
         done, known = trainer.state.iteration - 1, self._restored
         if known.get("iteration") != done:  # loaded before `attach`, so go by the run's own notes
-            notes = [*read_notes(self.bridge).values(), None][-2] if done else None
+            runs = read_notes(self.bridge) if done else {}
+            notes = next(reversed(runs.values()), [])
             pace = notes[-1]["step"] / notes[-1]["iteration"] if notes else 1
             known = {"step": int(done * pace + 1e-6), "run": None}
         settings = {key: getattr(trainer.state, key) for key in ("max_epochs", "epoch_length")}
