@@ -12,6 +12,7 @@ lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports
 
 bench: .venv/installed
 	.venv/bin/python -m benchmarks $(ARGS)

@@ -42,8 +42,8 @@ def by_signals(steps, folder):
     tb.SESS_FINISHED.send(app, iter_msg=None)
 
 
-def by_loop_logger(steps, folder):
-    with tb.LoopLogger(folder, tensorboard_every_n=1) as log:
+def by_loop_logger(steps, folder, every_n=1):
+    with tb.LoopLogger(folder, tensorboard_every_n=every_n) as log:
         for step, values in steps:
             log.training(step, values)
 
@@ -119,6 +119,21 @@ def not_due(folder, times):
             times["bare"].append(dispatch_secs(*bare, app))
 
 
+def loop_logger_rows(steps):
+    """With N as long as the training, only its last step is due."""
+    ways = {
+        "write": partial(by_write, steps),
+        "due": partial(by_loop_logger, steps),
+        "N = 20, on average": partial(by_loop_logger, steps, every_n=20),
+        "not due": partial(by_loop_logger, steps, every_n=len(steps)),
+    }
+    results = race(ways, 15)
+    for name, goal in (("due", "2"), ("not due", "1"), ("N = 20, on average", "")):
+        secs = results[name].secs
+        against = f"{secs / results['write'].secs:.2f} of `Writer.write`"
+        yield f"a `LoopLogger` step, {name}", duration(secs / len(steps)), against, goal
+
+
 def rows(seed):
     rng = np.random.default_rng(seed)
     results = race(contenders(make_steps(rng, 2000, 10)))
@@ -133,6 +148,8 @@ def rows(seed):
         f"{sizes[OURS] / sizes[name]:.2f} of {name}" for name in (smallest, "PyTorch")
     )
     yield "bytes per scalar, ten a step", f"{sizes[OURS]:.1f}", against, "0.5"
+
+    yield from loop_logger_rows(make_steps(rng, 10_000, 10))
 
     for work, count, width, convert in (
         ("one scalar a step", 5000, 1, float),

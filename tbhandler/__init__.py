@@ -1,35 +1,41 @@
 """Puts a training run into TensorBoard, and loses nothing on the way."""
 
-from tbhandler.collector import OutputsCollector
-from tbhandler.console import ConsoleLogger
-from tbhandler.errors import ConfigError, NoLogsError, StorageError, SummaryError, TbHandlerError
-from tbhandler.handler import TensorBoardLogger
+from tbhandler.common.errors import (
+    ConfigError,
+    NoLogsError,
+    StorageError,
+    SummaryError,
+    TbHandlerError,
+)
+from tbhandler.config.any_engine import handlers_from_ini
+from tbhandler.handler.console import ConsoleLogger
+from tbhandler.handler.lifetime import Handler
+from tbhandler.handler.logger import TensorBoardLogger
 from tbhandler.integrations.loop import LoopLogger
-from tbhandler.lifetime import Handler
-from tbhandler.message import (
+from tbhandler.integrations.summary_writer import SummaryWriter
+from tbhandler.protocol.collector import OutputsCollector
+from tbhandler.protocol.message import (
     HEAVY_SUMMARIES,
     INFER,
     TF_SUMMARIES,
-    TRAIN,
-    VALID,
     WEIGHT_SUMMARIES,
     IterationMessage,
 )
-from tbhandler.outputs import History, Output
-from tbhandler.reading.records import read_histograms, read_images, read_settings, read_text
-from tbhandler.reading.scalars import Scalars, read_scalars
-from tbhandler.runs import Run
-from tbhandler.signals import (
+from tbhandler.protocol.signals import (
     GRAPH_CREATED,
     ITER_FINISHED,
     ITER_STARTED,
     SESS_FINISHED,
     SESS_STARTED,
 )
+from tbhandler.reading.records import read_histograms, read_images, read_settings, read_text
+from tbhandler.reading.scalars import Scalars, read_scalars
+from tbhandler.runs.phases import TEST, TRAIN, VALID
+from tbhandler.runs.run import Run
 from tbhandler.summaries.audio import Audio
 from tbhandler.summaries.boxes import Boxes
 from tbhandler.summaries.embedding import Embedding
-from tbhandler.summaries.graph import Graph
+from tbhandler.summaries.graphs.graph import Graph
 from tbhandler.summaries.histogram import Histogram
 from tbhandler.summaries.image import Grid, Image
 from tbhandler.summaries.layout import Layout
@@ -38,9 +44,9 @@ from tbhandler.summaries.pr_curve import PRCurve
 from tbhandler.summaries.text import Markdown, Table, Text
 from tbhandler.summaries.volume import Video, Volume
 from tbhandler.summaries.weights import weight_summaries
-from tbhandler.summary_writer import SummaryWriter
-from tbhandler.viewer import launch_tensorboard
-from tbhandler.writer import Writer
+from tbhandler.viewing.launch import launch_tensorboard
+from tbhandler.writing.outputs import History, Output
+from tbhandler.writing.writer import Writer
 
 __all__ = [
     "GRAPH_CREATED",
@@ -50,6 +56,7 @@ __all__ = [
     "ITER_STARTED",
     "SESS_FINISHED",
     "SESS_STARTED",
+    "TEST",
     "TF_SUMMARIES",
     "TRAIN",
     "VALID",
@@ -86,6 +93,7 @@ __all__ = [
     "Video",
     "Volume",
     "Writer",
+    "handlers_from_ini",
     "launch_tensorboard",
     "read_histograms",
     "read_images",

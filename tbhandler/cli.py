@@ -10,17 +10,17 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from tbhandler.common.errors import ConfigError, NoLogsError, TbHandlerError, log
+from tbhandler.common.paths import hide_credentials
 from tbhandler.config.job import Job
 from tbhandler.config.options import starter_file
 from tbhandler.engine.driver import run_job
-from tbhandler.errors import ConfigError, NoLogsError, TbHandlerError, log
-from tbhandler.paths import hide_credentials
 from tbhandler.reading.export import export_images, export_scalars
 from tbhandler.reading.logs import logs_of
 from tbhandler.reading.overview import overview
 from tbhandler.reading.plot import plot
 from tbhandler.storage import open_storage
-from tbhandler.viewer import DEFAULT_PORT, launch_tensorboard
+from tbhandler.viewing.launch import DEFAULT_PORT, launch_tensorboard
 
 _INTERRUPTED = 130
 

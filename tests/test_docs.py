@@ -47,11 +47,9 @@ def test_the_links_lead_somewhere(page):
 
 def keys_table():
     lines = ["| Section | Key | Default | Meaning |", "|---|---|---|---|"]
-    for key, field in KEYS.items():
-        default = "required" if field.metadata["starter"] else default_text(key)
-        lines.append(
-            f"| {field.metadata['section']} | `{key}` | {default} | {field.metadata['about']} |"
-        )
+    for name, key in KEYS.items():
+        default = "required" if key.starter else default_text(name)
+        lines.append(f"| {key.section} | `{name}` | {default} | {key.about} |")
     return "\n".join(lines)
 
 

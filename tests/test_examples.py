@@ -5,7 +5,7 @@ import pytest
 
 import tbhandler as tb
 from tbhandler.engine import train
-from tests.support.logs import steps, values
+from tests.support.logs import has_graph, steps, values
 from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -21,6 +21,27 @@ def test_a_script_learns_and_logs(name, monkeypatch, warnings):
     (training,) = Path("runs").glob("*/logs/*/training")
     assert values(training)[-1] < values(training)[0] and not warnings()
     assert steps(training) == sorted(set(steps(training)))
+
+
+def test_an_engine_that_is_not_ours(warnings):
+    runpy.run_path(str(ROOT / "examples/own_engine.py"))
+    training, validation = "runs/own_engine/logs/0/training", "runs/own_engine/logs/0/validation"
+    assert steps(training) == [*range(10, 201, 10), 205] and steps(validation) == [
+        50,
+        100,
+        150,
+        200,
+    ]
+    assert values(validation)[-1] < 0.1 < values(validation)[0] and not warnings()
+
+
+def test_a_graph_mode_engine(warnings):
+    runpy.run_path(str(ROOT / "examples/graph_mode_engine.py"))
+    for phase, interval in (("training", 10), ("validation", 50)):
+        folder = f"runs/graph_mode_engine/logs/0/{phase}"
+        assert steps(folder) == list(range(interval, 201, interval)) and values(folder)[-1] < 0.01
+        assert [record.step for record in tb.read_histograms(folder)] == [50, 100, 150, 200]
+        assert has_graph(folder) and not warnings()
 
 
 def test_the_gan(warnings):

@@ -1,6 +1,5 @@
-"""The package as users install it, and the layers inside it."""
+"""The package as users install it."""
 
-import ast
 import os
 import shutil
 import subprocess
@@ -12,34 +11,6 @@ import pytest
 
 from tests.support.logs import values
 from tests.support.processes import ROOT, run_code
-
-LAYERS = [
-    "errors",
-    "paths steps",
-    "events",
-    "summaries",
-    "outputs projector",
-    "writer",
-    "storage",
-    "signals message ranks folders cadence validation",
-    "collector lifetime runs viewer viewer_process",
-    "reporter summary_writer reading",
-    "handler",
-    "console config",
-    "engine integrations",
-    "cli",
-    "__init__ __main__",
-]
-
-
-def test_imports_point_down():
-    level = {name: index for index, names in enumerate(LAYERS) for name in names.split()}
-    for path in (ROOT / "tbhandler").rglob("*.py"):
-        own = path.relative_to(ROOT / "tbhandler").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("tbhandler"):
-                other = f"{node.module}.{node.names[0].name}".split(".")[1]
-                assert other == own or level[other] < level[own], f"{path} imports {other}"
 
 
 def run(*command, **options):

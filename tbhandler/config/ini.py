@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tbhandler.errors import ConfigError
-from tbhandler.paths import PathLike, hide_credentials
+from tbhandler.common.errors import ConfigError
+from tbhandler.common.paths import PathLike, hide_credentials
 
 MAX_BYTES = 1_000_000
-_HEADER = re.compile(r"\s*\[\s*([A-Za-z_][\w.: -]*?)\s*\]\s*(?:[#;].*)?\n?")
+# An indented line in brackets may continue a value, so there only a plain name is a section.
+_HEADER = re.compile(r"(?:\[\s*([^]\s][^]]*?)|\s+\[\s*([A-Za-z_][\w.: -]*?))\s*\]\s*(?:[#;].*)?\n?")
 _KEY = re.compile(r"\s*\w+\s*(?:=|:\s)")
 _QUOTES = (('"', '"'), ("'", "'"), ("\u201c", "\u201d"), ("\u2018", "\u2019"))
 _QUOTED = re.compile("(?:" + "|".join(f"{a}([^{b}]*){b}" for a, b in _QUOTES) + r")\s*(?:[#;].*)?")
@@ -90,7 +91,7 @@ class _Parser(configparser.ConfigParser):
         for self.line, line in enumerate(io.StringIO(text, newline=None), start=1):
             if header := _HEADER.fullmatch(line):
                 self.lines.append(self.line)
-                yield f"[{header[1].upper()}]"
+                yield f"[{(header[1] or header[2]).upper()}]"
             elif line.startswith("["):
                 yield "?"  # a header that would be read only in part
             else:  # configparser would take an indented key for more of the last value

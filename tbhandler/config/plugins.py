@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import inspect
 import pkgutil
+import sys
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any
 
-from tbhandler.config import values
+from tbhandler.common import values
+from tbhandler.common.errors import ConfigError, MissingExtraError, suggest
+from tbhandler.common.paths import PathLike
 from tbhandler.config.ini import Entry
-from tbhandler.errors import ConfigError, MissingExtraError, suggest
 
 HANDLERS, APPLICATIONS = "tbhandler.handlers", "tbhandler.applications"
 _CONVERTERS: dict[Any, Callable[[str], Any]] = {
@@ -24,6 +26,13 @@ _CONVERTERS: dict[Any, Callable[[str], Any]] = {
     str: str,
     Path: lambda text: Path(text).expanduser(),
 }
+
+
+def import_beside(ini: PathLike) -> None:
+    """Let dotted paths find modules in the INI file's folder and in the working directory."""
+    for folder in (Path.cwd(), Path(ini).expanduser().absolute().parent):
+        if str(folder) not in sys.path:
+            sys.path.insert(0, str(folder))
 
 
 def find_plugin(group: str, name: str, origin: str) -> Any:
@@ -51,7 +60,8 @@ def plugin_keys(function: Any, entries: Mapping[str, Entry], section: str) -> di
     A catch-all parameter takes any key, unless its name starts with `_`.
     """
     parameters = {name.lower(): p for name, p in named_parameters(function).items()}
-    takes_any = _catch_all(function)[:1] not in ("", "_")
+    catch_all = _catch_all(function)
+    takes_any = bool(catch_all) and not catch_all.startswith("_")
     keywords = {}
     for key, entry in entries.items():
         if key in parameters:
@@ -63,6 +73,19 @@ def plugin_keys(function: Any, entries: Mapping[str, Entry], section: str) -> di
         else:
             raise entry.error(f"[{section}] has no key {key}; {suggest(key, parameters)}")
     return keywords
+
+
+def with_defaults(
+    function: Any, keywords: dict[str, Any], offered: Container[str], where: str
+) -> dict[str, Any]:
+    """The keywords, and the defaults of the parameters that neither they nor `offered` fill."""
+    defaults = {}
+    for name, parameter in named_parameters(function).items():
+        if name not in keywords and name not in offered:
+            if parameter.default is parameter.empty:
+                raise ConfigError(f"{where} needs the key {name}")
+            defaults[name] = parameter.default
+    return defaults | keywords
 
 
 def named_parameters(function: Any) -> dict[str, inspect.Parameter]:

@@ -6,8 +6,8 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from tbhandler.collector import OutputsCollector
-from tbhandler.message import TRAIN
+from tbhandler.protocol.collector import OutputsCollector
+from tbhandler.runs.phases import TRAIN
 
 # Where `minimize` leaves gradients to be logged. Each replica traces in a thread of its own.
 tracing = threading.local()

@@ -8,9 +8,10 @@ from typing import Any
 
 from tbhandler.engine.application import Application
 from tbhandler.engine.state import local_value
-from tbhandler.message import TRAIN, WEIGHT_SUMMARIES
-from tbhandler.summaries.arrays import is_instance
+from tbhandler.protocol.message import WEIGHT_SUMMARIES
+from tbhandler.runs.phases import TRAIN
 from tbhandler.summaries.weights import by_path, weight_summaries
+from tbhandler.tensors.arrays import is_instance
 
 
 class Outputs(dict[str, Any]):
@@ -19,13 +20,17 @@ class Outputs(dict[str, Any]):
     gradients: Mapping[int, Any]  # by their variable's id
 
 
-def add_automatic_summaries(app: Application, scalar_names: list[str]) -> None:
+def add_automatic_summaries(app: Application, scalar_names: list[str]) -> list[str]:
+    """Any handler can then ask for a step's numbers, the learning rates and the weights.
+
+    Returns the numbers that are logged as they are, since no summary had taken their names.
+    """
     collector, objects = app.outputs_collector, app.checkpoint_objects()
     optimizers = {n: o for n, o in objects.items() if is_instance(o, "keras", "Optimizer")}
     taken = set(collector.variables())
-    for name in dict.fromkeys(scalar_names):
-        if name not in taken:
-            collector.add(name, partial(_output, name))
+    plain_names = [name for name in dict.fromkeys(scalar_names) if name not in taken]
+    for name in plain_names:
+        collector.add(name, partial(_output, name))
     for name, optimizer in optimizers.items():
         tag = "learning_rate" if len(optimizers) == 1 else f"learning_rate/{name}"
         if tag not in taken and tag not in scalar_names:
@@ -37,6 +42,7 @@ def add_automatic_summaries(app: Application, scalar_names: list[str]) -> None:
         for variable in getattr(owner, "weights", None) or getattr(owner, "variables", [owner])
     }
     collector.add("", partial(_weights, by_path(variables.values())), WEIGHT_SUMMARIES)
+    return plain_names
 
 
 def _output(name: str, outputs: Outputs) -> Any:

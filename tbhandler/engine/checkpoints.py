@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tbhandler.errors import StorageError
-from tbhandler.paths import whole_file
+from tbhandler.common.errors import StorageError
+from tbhandler.common.paths import whole_file
 from tbhandler.storage import Storage
 
 FORMAT = 1

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from tbhandler.common.errors import ConfigError, TbHandlerError, require
 from tbhandler.config.options import MIRRORED, MULTI_WORKER
-from tbhandler.errors import ConfigError, TbHandlerError, require
-from tbhandler.ranks import detect_chief
+from tbhandler.runs.ranks import detect_chief
 
 _MESSAGE_BYTES = 4096
 _VOTE_EVERY_N = 10

@@ -12,9 +12,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tbhandler.common.errors import require
 from tbhandler.engine.application import Application
-from tbhandler.errors import require
-from tbhandler.message import TRAIN, VALID
+from tbhandler.runs.phases import TRAIN, VALID
 
 
 def load_digits() -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -7,22 +7,20 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tbhandler.common.errors import ConfigError, log
+from tbhandler.common.paths import PathLike
+from tbhandler.config.handlers import build_handlers
 from tbhandler.config.job import Job
-from tbhandler.config.plugins import call_with_known
 from tbhandler.engine import checkpoints, state
 from tbhandler.engine.application import Application
-from tbhandler.engine.automatic import add_automatic_summaries
 from tbhandler.engine.checkpoints import Checkpoint
 from tbhandler.engine.cluster import Cluster
 from tbhandler.engine.loop import ASKED_TO_STOP, Loop
 from tbhandler.engine.start import checkpoint_to_resume, path_to_init_from
-from tbhandler.errors import ConfigError, log
-from tbhandler.folders import MODELS, claim_run
-from tbhandler.handler import TensorBoardLogger
-from tbhandler.message import TRAIN, VALID
-from tbhandler.outputs import History
-from tbhandler.paths import PathLike
-from tbhandler.storage import Storage, open_storage
+from tbhandler.handler.logger import TensorBoardLogger
+from tbhandler.protocol.signals import OUR_SIGNALS
+from tbhandler.runs.claims import MODELS, claim_run
+from tbhandler.storage import Storage, open_storage, sharing
 
 if TYPE_CHECKING:
     from tbhandler.engine.steps import Steps
@@ -59,23 +57,19 @@ def run_job(job: Job) -> Outcome:
         run_name = cluster.share(lambda: _claim(storage, job, earlier_run, closing))
         if resumed and cluster.is_chief:
             log.info("run %s goes on from step %d", run_name, initial_iter)
-        history = {TRAIN: History(), VALID: History()}
+        loop = Loop(app, steps, cluster, options)
         offered = dataclasses.asdict(options) | {
             "app": app,
+            "signals": OUR_SIGNALS,
             "initial_iter": initial_iter,
             "is_chief": cluster.is_chief,
             "run_name": run_name,
             "resumed": resumed,
             "storage": storage,
-            "history": history,
-            "outputs": {phase: [points] for phase, points in history.items()},
         }
-        handlers = []
-        for handler_class, keywords in job.handlers:
-            handlers.append(call_with_known(handler_class, offered | keywords))
-            if hasattr(handlers[-1], "close"):
-                closing.callback(handlers[-1].close)
-        reason = Loop(app, steps, cluster, options).run(initial_iter)
+        closing.enter_context(sharing(options.model_dir, storage))
+        handlers = build_handlers(job.handlers, offered, closing)
+        reason = loop.run(initial_iter)
     runs = (h.run for h in handlers if isinstance(h, TensorBoardLogger) and h.run)
     logs = next((run.path for run in runs), None)
     status = 0 if reason == ASKED_TO_STOP else reason
@@ -119,7 +113,6 @@ def _build(
         raise ConfigError(f"{job.path}: the validation data never ends; set validation_max_iter")
     if saved is not None:
         restore(app.checkpoint_objects(), saved, str(storage.locate(path)))
-    add_automatic_summaries(app, steps.scalar_names)
     app.graph = steps.train if app.graph is None else app.graph
     app.run_settings = job.settings()
     return app, steps

@@ -1,4 +1,4 @@
-"""The training loop. It sends the signals and runs what each message asks for; no more."""
+"""The training loop. It hands each step's numbers over, and runs what each message asks for."""
 
 from __future__ import annotations
 
@@ -10,17 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 from tbhandler.config.options import Options
 from tbhandler.engine.application import Application
-from tbhandler.engine.automatic import Outputs
+from tbhandler.engine.automatic import Outputs, add_automatic_summaries
 from tbhandler.engine.cluster import Cluster
-from tbhandler.handler import DEFAULT_EVERY_N
-from tbhandler.message import TF_SUMMARIES, VALID, IterationMessage
-from tbhandler.signals import (
+from tbhandler.handler.console import console_interval
+from tbhandler.handler.schedule import Schedule
+from tbhandler.protocol.message import TF_SUMMARIES, IterationMessage
+from tbhandler.protocol.signals import (
     GRAPH_CREATED,
     ITER_FINISHED,
     ITER_STARTED,
     SESS_FINISHED,
     SESS_STARTED,
 )
+from tbhandler.runs.phases import VALID
 from tbhandler.summaries.gather import gather
 
 if TYPE_CHECKING:
@@ -36,6 +38,9 @@ class Loop:
         self._cluster = cluster
         self._options = options
         self._stop_reason = 0
+        self._plain_names = add_automatic_summaries(app, steps.scalar_names)
+        every_n = console_interval(options.tensorboard_every_n)
+        self._schedule = Schedule(every_n, options.tensorboard_heavy_every_n)
 
     def run(self, initial_iter: int) -> int:
         """Returns why it stopped before `max_iter`, or 0."""
@@ -59,7 +64,11 @@ class Loop:
             if reason := self._cluster.agrees_to_stop(step - 1, self._stop_reason):
                 return reason
             app.completed_iter = None
-            self._finish(message, self._steps.train())
+            result = self._steps.train()
+            message.step_values = {
+                name: result.scalars[name] for name in self._plain_names if name in result.scalars
+            }
+            self._finish(message, result)
             if self._steps.validates and (is_last or step % options.validation_every_n == 0):
                 self._validate(step)
             app.completed_iter = step
@@ -76,7 +85,7 @@ class Loop:
         message.current_iter_output = {}
         if message.ops_to_run or all_join:
             result = self._steps.combine(result, across_workers=all_join)
-            outputs = Outputs(result.outputs)
+            outputs = Outputs(result.scalars | result.batches)
             outputs.gradients = dict(
                 zip(map(id, self._steps.trained), result.gradients, strict=False)
             )
@@ -95,13 +104,8 @@ class Loop:
 
     def _is_due_on_every_worker(self, message: IterationMessage) -> bool:
         """Settings alone decide this, so no handler can make workers run different collectives."""
-        every_n = self._options.tensorboard_every_n
-        intervals = (
-            every_n if every_n > 0 else DEFAULT_EVERY_N,
-            self._options.tensorboard_heavy_every_n,
-        )
-        is_regular = any(n and n > 0 and message.current_iter % n == 0 for n in intervals)
-        return is_regular or message.is_last or message.phase == VALID
+        step = message.current_iter
+        return message.phase == VALID or any(self._schedule.due(step - 1, step, message.is_last))
 
     @contextmanager
     def _stopping_on_signals(self) -> Iterator[None]:

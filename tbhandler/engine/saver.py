@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from tbhandler.common.errors import StorageError
+from tbhandler.common.paths import PARTIAL_SUFFIX, hide_credentials
+from tbhandler.common.warnings import Warnings
+from tbhandler.engine.application import Application
 from tbhandler.engine.checkpoints import Checkpoint, checkpoints_in, save
 from tbhandler.engine.state import snapshot
-from tbhandler.errors import StorageError, log
-from tbhandler.folders import MODELS
-from tbhandler.lifetime import Handler
-from tbhandler.message import TRAIN
-from tbhandler.paths import PARTIAL_SUFFIX, hide_credentials
+from tbhandler.handler.lifetime import Handler
+from tbhandler.protocol.message import Message
+from tbhandler.runs.claims import MODELS
+from tbhandler.runs.phases import TRAIN
 from tbhandler.storage import Storage
 
 
@@ -23,7 +26,7 @@ class CheckpointSaver(Handler):
 
     def __init__(
         self,
-        app: Any,
+        app: Application,
         storage: Storage,
         run_name: str,
         initial_iter: int,
@@ -41,7 +44,7 @@ class CheckpointSaver(Handler):
         self._max_checkpoints = max_checkpoints
         self._init_from = init_from and hide_credentials(init_from)
         self._saved_step = initial_iter
-        self._has_warned = False
+        self._warnings = Warnings()
         self._is_chief = is_chief
         found = checkpoints_in(storage, self._folder) if is_chief else []
         self._branch = found[-1].branch if found else 0
@@ -55,15 +58,15 @@ class CheckpointSaver(Handler):
             self._save(initial_iter)
         super().__init__(app)
 
-    def on_iter_started(self, app: Any, iter_msg: Any, **_: Any) -> None:
+    def on_iter_started(self, app: Application, iter_msg: Message, **_: Any) -> None:
         step = app.completed_iter
-        if iter_msg.phase == TRAIN and self._every_n > 0 and step % self._every_n == 0:
+        if iter_msg.phase == TRAIN and step and self._every_n > 0 and step % self._every_n == 0:
             try:
                 self._save_if_new(step)
             except StorageError as error:
-                if not self._has_warned:
-                    log.warning("%s; training goes on, and the next will be tried", error)
-                self._has_warned = True
+                self._warnings.once(
+                    "save", f"{error}; training goes on, and the next will be tried"
+                )
 
     def on_close(self) -> None:
         self._save_if_new(self._app.completed_iter)
@@ -78,7 +81,8 @@ class CheckpointSaver(Handler):
         self._storage.sync()
         try:
             save(self._storage, checkpoint.path, arrays, self._init_from)
-            self._saved_step, self._has_warned = step, False
+            self._saved_step = step
+            self._warnings.forget("save")
             self._kept.append(checkpoint)
             while 0 < self._max_checkpoints < len(self._kept):
                 self._storage.remove(self._kept.pop(0).path)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from tbhandler.common.errors import ConfigError
+from tbhandler.common.paths import hide_credentials, natural_order
 from tbhandler.config.job import Job
 from tbhandler.engine.checkpoints import Checkpoint, checkpoints_in, describe
-from tbhandler.errors import ConfigError
-from tbhandler.folders import MODELS, versions
-from tbhandler.paths import hide_credentials, natural_order
+from tbhandler.runs.claims import MODELS, versions
 from tbhandler.storage import Storage
 
 _MOST_STEPS_LISTED = 12

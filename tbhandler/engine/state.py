@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tbhandler.errors import ConfigError, log
-from tbhandler.summaries.arrays import is_instance
+from tbhandler.common.errors import ConfigError, log
 from tbhandler.summaries.weights import by_path
+from tbhandler.tensors.arrays import is_instance
 
 _WEIGHTS, _OPTIMIZERS = "weights/", "optimizers/"
 

@@ -8,16 +8,20 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tbhandler.common.errors import ConfigError
 from tbhandler.engine.application import Application, tracing
-from tbhandler.errors import ConfigError
-from tbhandler.message import TRAIN, VALID
+from tbhandler.runs.phases import TRAIN, VALID
 from tbhandler.summaries.gather import flatten
 
 
 class Result(NamedTuple):
-    """Still on the devices. `gradients`, if they are to be logged, go with `Steps.trained`."""
+    """Still on the devices. `gradients`, if they are to be logged, go with `Steps.trained`.
 
-    outputs: dict[str, Any]
+    `scalars` and `size` are those of the whole batch, over all replicas and workers.
+    """
+
+    scalars: dict[str, Any]
+    batches: dict[str, Any]
     size: Any
     gradients: list[Any]
 
@@ -38,7 +42,7 @@ class Steps:
             raise ConfigError(f"dataset() gave a {type(training).__name__}, not a tf.data.Dataset")
         self._batches = iter(self._distribute(training.repeat().prefetch(2)))
         self.train = tf.function(self._train).get_concrete_function()
-        self.scalar_names = self._scalar_names(self.train)
+        self.scalar_names = list(self.train.structured_outputs.scalars)
         validation = app.dataset(VALID, start_step) if validates else None
         self.validates = validation is not None
         if validation is not None:
@@ -46,7 +50,7 @@ class Steps:
             self._validation = self._distribute(validation)
             spec = self._validation.element_spec
             self.validate = tf.function(self._validate).get_concrete_function(spec)
-            self.scalar_names += self._scalar_names(self.validate)
+            self.scalar_names += self.validate.structured_outputs.scalars
 
     def validation_batches(self, most: int) -> Iterator[tuple[Any, bool]]:
         """Each batch, and whether it is the round's last."""
@@ -55,7 +59,7 @@ class Steps:
         return ((batch, following is end) for batch, following in itertools.pairwise(batches))
 
     def combine(self, result: Result, *, across_workers: bool) -> Result:
-        """One result from the replicas': means by batch size, joined batches, summed gradients.
+        """One result from the replicas': joined batches and summed gradients.
 
         With `across_workers`, every worker must make this call. Without it, only ours count.
         """
@@ -69,22 +73,23 @@ class Steps:
                 return self._strategy.gather(value, axis=0)
             return tf.concat(self._strategy.experimental_local_results(value), 0)
 
-        sizes = tf.cast(join(result.size, stacking=True), tf.float32)
-        size = tf.reduce_sum(sizes)
-        outputs = {}
-        for name, value in sorted(result.outputs.items()):
-            outputs[name] = join(value, stacking=name in self.scalar_names)
-            if name in self.scalar_names:  # a replica with no examples has a mean of NaN
-                weighted = tf.math.multiply_no_nan(tf.cast(outputs[name], tf.float32), sizes)
-                outputs[name] = tf.reduce_sum(weighted) / size
+        batches = {
+            name: join(value, stacking=False) for name, value in sorted(result.batches.items())
+        }
         gradients = [tf.reduce_sum(join(value, stacking=True), 0) for value in result.gradients]
-        return Result(outputs, size, gradients)
+        return result._replace(batches=batches, gradients=gradients)
 
     def _train(self) -> Result:
-        return self._strategy.run(self._on_replica, args=(next(self._batches), True))
+        return self._run(next(self._batches), training=True)
 
     def _validate(self, batch: Any) -> Result:
-        return self._strategy.run(self._on_replica, args=(batch, False))
+        return self._run(batch, training=False)
+
+    def _run(self, batch: Any, *, training: bool) -> Result:
+        result = self._strategy.run(self._on_replica, args=(batch, training))
+        # Every replica has the same of these.
+        scalars, size = self._strategy.experimental_local_results((result.scalars, result.size))[0]
+        return result._replace(scalars=scalars, size=size)
 
     def _on_replica(self, batch: Any, training: bool) -> Result:
         tracing.gradients = [] if training and self._keeps_gradients else None
@@ -97,7 +102,11 @@ class Steps:
         applied, tracing.gradients = tracing.gradients or [], None
         if applied:
             self.trained = [variable for _, variable in applied]
-        return Result(tensors, size, [gradient for gradient, _ in applied])
+        scalars = {name: tensor for name, tensor in tensors.items() if tensor.shape.rank == 0}
+        batches = {name: tensor for name, tensor in tensors.items() if name not in scalars}
+        if self._is_distributed:
+            scalars, size = _means_over_replicas(scalars, size)
+        return Result(scalars, batches, size, [gradient for gradient, _ in applied])
 
     def _distribute(self, dataset: Any) -> Any:
         if not self._is_distributed:
@@ -108,7 +117,13 @@ class Steps:
         )
         return self._strategy.experimental_distribute_dataset(dataset.with_options(options))
 
-    def _scalar_names(self, function: Any) -> list[str]:
-        outputs = function.structured_outputs.outputs
-        parts = {name: getattr(value, "values", [value])[0] for name, value in outputs.items()}
-        return [name for name, part in parts.items() if part.shape.rank == 0]
+
+def _means_over_replicas(scalars: dict[str, Any], size: Any) -> tuple[dict[str, Any], Any]:
+    """Weighted by batch size, and the whole batch's size. They cross as one small vector."""
+    names = sorted(name for name, scalar in scalars.items() if scalar.dtype != tf.string)
+    own = tf.stack([1.0, *(tf.cast(scalars[name], tf.float32) for name in names)])
+    # A replica with no examples has a mean of NaN.
+    weighted = tf.math.multiply_no_nan(own, tf.cast(size, tf.float32))
+    total_size, *sums = tf.unstack(tf.distribute.get_replica_context().all_reduce("SUM", weighted))
+    means = {name: total / total_size for name, total in zip(names, sums, strict=True)}
+    return scalars | means, total_size

@@ -8,14 +8,15 @@ import os
 import stat
 import threading
 import time
-import weakref
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
 
-from tbhandler.errors import StorageError, log
+from tbhandler.common.errors import StorageError, log
+from tbhandler.common.forks import after_fork
+from tbhandler.common.warnings import Warnings
 from tbhandler.events.backlog import LIMIT_BYTES, Backlog
 from tbhandler.events.naming import name_after
 from tbhandler.events.reader import event_files
@@ -44,8 +45,11 @@ class EventFile:
     `after` is the name of an event file, kept elsewhere, that ours must sort after.
     """
 
-    def __init__(self, folder: Path, *, after: str = "", suffix: str = "") -> None:
+    def __init__(
+        self, folder: Path, warnings: Warnings, *, after: str = "", suffix: str = ""
+    ) -> None:
         self.folder = folder
+        self._warnings = warnings
         self._name = after
         self.suffix = os.urandom(4).hex() + suffix
         self._file: io.FileIO | None = None
@@ -59,13 +63,12 @@ class EventFile:
     def _start_in_this_process(self) -> None:
         """A child keeps the file. What its parent has yet to write stays the parent's job."""
         self._lock = threading.RLock()  # re-entrant, since a signal handler may log
-        self.quiet_until: dict[str, float] = {}
         self._backlog = Backlog()
         self._failing = self._draining = False
         self._check_at = self._retry_at = 0.0
         self._unchecked: list[bytes] = []
         self._unchecked_bytes = 0
-        _event_files.add(self)
+        after_fork(self, EventFile._start_in_this_process)
 
     def append(self, record: bytes) -> None:
         with self._lock:
@@ -177,10 +180,7 @@ class EventFile:
 
     def _warn(self, fault: str, message: str) -> None:
         """A fault that comes and goes, or that strikes both of a run's files, is still one."""
-        now = time.monotonic()
-        if now >= self.quiet_until.get(fault, now):
-            log.warning("%s", message)
-        self.quiet_until[fault] = now + _SAME_FAULT_SECS
+        self._warnings.once(fault, message, quiet_secs=_SAME_FAULT_SECS)
 
     def _drain(self) -> None:
         if self._draining:
@@ -213,20 +213,9 @@ class EventFile:
             backlog.dropped_heavy = backlog.dropped_scalars = 0
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"folder": self.folder, "_name": self._name, "suffix": self.suffix, "_file": None}
+        shared = ("folder", "suffix", "_name", "_warnings")
+        return {name: getattr(self, name) for name in shared} | {"_file": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         self._start_in_this_process()
-
-
-_event_files: weakref.WeakSet[EventFile] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    for event_file in list(_event_files):
-        event_file._start_in_this_process()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event
 
-from tbhandler.errors import log
+from tbhandler.common.errors import log
 from tbhandler.events.records import CHECKSUM_BYTES, HEADER_BYTES, DamagedRecord, read_payloads
 
 

@@ -29,6 +29,10 @@ class EarlierEvents:
                         self._layout = value
                     self._last_steps[tag] = max(step, self._last_steps.get(tag, step))
 
+    def reaches(self, tag: str, step: int) -> bool:
+        """Whether the tag has a point at this step or a later one."""
+        return tag in self._last_steps and self._last_steps[tag] >= step
+
     def markers(self, first_stale_step: int) -> list[Event]:
         """The events to write, in order, before anything from that step on."""
         now = time.time()

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tbhandler.summaries.graph import Graph
+from tbhandler.summaries.graphs.graph import Graph
 
 
 class FirstCall:

@@ -7,10 +7,12 @@ import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from tbhandler.errors import require
+from tbhandler.common.errors import require
+from tbhandler.common.paths import PathLike
 from tbhandler.integrations.bridge import Bridge, without_phase
 from tbhandler.integrations.notes import read_notes, write_note
-from tbhandler.paths import PathLike
+from tbhandler.integrations.setup import make_setup
+from tbhandler.runs.phases import VALID
 
 if not TYPE_CHECKING:
     require("ignite", "ignite")
@@ -34,7 +36,7 @@ def attach(
 
     An engine has no model, so without `model` it is the largest that the first iteration calls.
     """
-    return _Attachment(trainer, evaluator, model, Bridge(model_dir, **options)).bridge
+    return _Attachment(trainer, evaluator, model, Bridge(make_setup(model_dir, **options))).bridge
 
 
 class _Attachment:
@@ -46,6 +48,8 @@ class _Attachment:
         self._hooks: list[Any] = []
         self._step: Any = None
         self._iterating_thread: int | None = None
+        self._counts_updates: bool | None = None
+        self._has_updated = self._has_noted = False
         self._keep_in_checkpoints(trainer)
         # Ours go first, so that a step is written before a checkpoint or an evaluation follows it.
         self._add_first(Events.STARTED, self._start)
@@ -81,16 +85,11 @@ class _Attachment:
         self._stop(completed=False)
 
     def _begin_iteration(self, trainer: Any) -> None:
-        if not self.bridge.is_training:
+        if self.bridge.session is None:
             self._open(trainer)
-        state, bridge = trainer.state, self.bridge
-        if bridge.message is None:  # else this iteration adds to a step that has begun
-            bridge.epoch = state.epoch
-            self._step.begin(bridge.step + 1)
-        if state.iteration == (
-            state.max_iters or (state.max_epochs or 0) * (state.epoch_length or 0)
-        ):
-            bridge.begin(bridge.step + 1, is_last=True)
+        state = trainer.state
+        last_iteration = state.max_iters or (state.max_epochs or 0) * (state.epoch_length or 0)
+        self._step.begin(is_last=state.iteration == last_iteration)
         self._iterating_thread, self._has_updated = threading.get_ident(), False
 
     def _open(self, trainer: Any) -> None:
@@ -102,10 +101,10 @@ class _Attachment:
             pace = notes[-1]["step"] / notes[-1]["iteration"] if notes else 1
             known = {"step": int(done * pace + 1e-6), "run": None}
         settings = {key: getattr(trainer.state, key) for key in ("max_epochs", "epoch_length")}
-        self.bridge.start(known["step"], known["run"], settings)
+        session = self.bridge.start(known["step"], known["run"], settings)
         self._restored, self._has_noted = {}, False
-        self._counts_updates: bool | None = None
-        self._step = TorchStep(self.bridge, self._model)
+        self._counts_updates = None
+        self._step = TorchStep(self.bridge, session, self._model)
         self._hooks = [
             register_optimizer_step_pre_hook(self._before_update),
             trainer.add_event_handler(Events.COMPLETED, self._complete),  # after the user's own
@@ -123,7 +122,7 @@ class _Attachment:
             self._counts_updates = self._has_updated or _has_optimizer(self._step.model)
         self._step.add_batch(_named(trainer.state.output))
         if self._has_updated or not self._counts_updates:
-            self.bridge.finish()
+            self._step.finish(trainer.state.epoch)
             if not self._has_noted:
                 self._has_noted = True
                 write_note(self.bridge, iteration=trainer.state.iteration)
@@ -131,7 +130,8 @@ class _Attachment:
     def _validate(self, evaluator: Any) -> None:
         # One evaluator often serves the training data too, and that is no validation.
         if evaluator.state.dataloader is not self._trainer.state.dataloader:
-            self.bridge.validate(without_phase(numbers_in(evaluator.state.metrics)))
+            metrics = without_phase(numbers_in(evaluator.state.metrics))
+            self.bridge.results(VALID, metrics, self._trainer.state.epoch)
 
     def _complete(self, trainer: Any) -> None:
         self._stop(completed=True)
@@ -142,12 +142,12 @@ class _Attachment:
             raise error  # as ignite would, if we did not listen
 
     def _stop(self, *, completed: bool) -> None:
-        if self.bridge.is_training:
+        if self.bridge.session is not None:
             self._restored = self._state()  # in case this engine is run again
-            self._step.close()
+            self._step.close(completed=completed)
         while self._hooks:
             self._hooks.pop().remove()
-        self.bridge.stop(completed=completed)
+        self.bridge.stop()
 
 
 def _named(output: Any) -> dict[str, Any]:

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import copy
+import dataclasses
 from typing import Any
 
-from tbhandler.integrations.bridge import Bridge
-from tbhandler.message import HEAVY_SUMMARIES
-from tbhandler.paths import PathLike
-from tbhandler.runs import Run
-from tbhandler.steps import as_initial_iter, as_step
-from tbhandler.summaries.base import Summary
-from tbhandler.summaries.gather import flatten
-from tbhandler.summaries.weights import model_tensors, weight_summaries
+from tbhandler.common.forks import after_fork
+from tbhandler.common.paths import PathLike
+from tbhandler.common.values import initial_step
+from tbhandler.handler.options import LoggerOptions
+from tbhandler.integrations.session import Session
+from tbhandler.integrations.setup import make_setup
+from tbhandler.protocol.message import Values
+from tbhandler.runs.phases import TEST, VALID
+from tbhandler.runs.ranks import detect_chief
+
+_DEFAULTS = LoggerOptions(tensorboard_log_weights=True)  # passing `weights=` is the request
 
 
 class LoopLogger:
     """Logs a loop's results. `options` are those of every bridge, such as `tensorboard_every_n`.
 
     `initial_iter` is the last completed step, and `continues` the `reference` kept with it.
+    A bad step or value gets one warning, and never raises. A child process may inherit or
+    unpickle a logger, and logs to the same run.
 
         with LoopLogger("out") as log:
             for step in range(1, 1001):
@@ -28,87 +34,86 @@ class LoopLogger:
     def __init__(
         self,
         model_dir: PathLike | None = None,
-        initial_iter: int = 0,
+        initial_iter: int | str = 0,
         *,
         continues: str | None = None,
         graph: Any = None,
         **options: Any,
     ) -> None:
-        self._bridge = bridge = Bridge(model_dir, **options)
-        bridge.options.setdefault("tensorboard_log_weights", True)  # passing them is the request
-        self._last_step = as_initial_iter(initial_iter)
-        self._values: Mapping[str, Any] = {}
-        bridge.start(self._last_step, continues)
-        bridge.scalars = lambda: self._values
-        if bridge.options.get("tensorboard_heavy_every_n") is not None:
-            bridge.scalars = lambda: self._select(heavy=False)
-            bridge.outputs_collector.add("", lambda _: self._select(heavy=True), HEAVY_SUMMARIES)
-        bridge.write_graph(graph)
-        self.run: Run | None = bridge.run
-        self.reference = bridge.reference
+        self._setup = setup = make_setup(model_dir, _DEFAULTS, **options)
+        self.run = setup.open_run(initial_step(initial_iter), continues)
+        self.reference = None if self.run is None else self.run.reference
+        self._is_closed = False
+        self._session: Session | None = Session(
+            setup, self.run, graph=graph, settings=setup.settings
+        )
+        after_fork(self, LoopLogger._leave_session)
 
     def training(
-        self, step: int, values: Mapping[str, Any], *, weights: Any = None, gradients: Any = None
+        self, step: int, values: Values | None, *, weights: Any = None, gradients: Any = None
     ) -> None:
-        """One step's results. They are read, and written, only if the step is due.
+        """One step's results. Nothing is read from a device unless the step is due.
 
         `weights` is a model, or arrays in nested mappings or lists, as `gradients` are. A PyTorch
         model brings its own gradients, so call this before `zero_grad`.
         """
-        self._send(step, values, weights, gradients, ends_epoch=False)
+        session = self._session or self._join()
+        session.step(step, {} if values is None else values, model=weights, gradients=gradients)
 
     def epoch(
         self,
         step: int,
-        values: Mapping[str, Any],
-        validation: Mapping[str, Any] | None = None,
+        values: Values | None,
+        validation: Values | None = None,
         *,
         weights: Any = None,
         gradients: Any = None,
     ) -> None:
         """An epoch's results, which are always written. `step` may count epochs or steps."""
-        self._send(step, values, weights, gradients, ends_epoch=True)
+        session = self._session or self._join()
+        session.epoch(step, {} if values is None else values, model=weights, gradients=gradients)
         if validation is not None:
-            self.validation(step, validation)
+            session.results(VALID, step, validation)
 
-    def validation(self, step: int, values: Mapping[str, Any]) -> None:
+    def validation(self, step: int, values: Values) -> None:
         """A validation round's final results, which are always written."""
-        self._check_open()
-        self._bridge.step = as_step(step)
-        self._bridge.validate(values)
+        (self._session or self._join()).results(VALID, step, values)
+
+    def test(self, step: int, values: Values) -> None:
+        """The results on a test set, which are always written."""
+        (self._session or self._join()).results(TEST, step, values)
 
     def close(self) -> None:
-        """Write the last step if it was not due, and let go of the run."""
-        self._bridge.step = self._last_step
-        self._bridge.stop(completed=True)
+        """Write the steps since the last due one, and let go of the run."""
+        session, self._session, self._is_closed = self._session, None, True
+        if session is not None:
+            session.close()
 
-    def _send(
-        self, step: int, values: Mapping[str, Any], weights: Any, gradients: Any, ends_epoch: bool
-    ) -> None:
-        self._check_open()
-        bridge, self._last_step = self._bridge, as_step(step)
-        self._values = {} if ends_epoch else values
-        if bridge.begin(self._last_step, ends_epoch=ends_epoch):
-            bridge.subject, bridge.weights = weights, lambda: _weight_summaries(weights, gradients)
-        bridge.finish(values if ends_epoch else None)
-        bridge.weights = dict  # by the time of `close`, these arrays may have been reused
+    def _leave_session(self) -> None:
+        """A session, with the steps that wait in it, stays with the process that began it."""
+        self.run = copy.deepcopy(self.run)
+        self._session = None
 
-    def _select(self, *, heavy: bool) -> dict[str, Any]:
-        flat = flatten(self._values)
-        return {tag: v for tag, v in flat.items() if isinstance(v, Summary | str) == heavy}
+    def _join(self) -> Session:
+        """Begin a child process's own session. By now a job's workers know their ranks."""
+        from multiprocessing.util import Finalize
 
-    def _check_open(self) -> None:
-        if not self._bridge.is_training:
+        if self._is_closed:
             raise ValueError("this LoopLogger is closed")
+        options = dataclasses.replace(self._setup.options, tensorboard_launch=False)
+        setup = dataclasses.replace(self._setup, options=options)
+        self._session = Session(setup, self.run if detect_chief(setup.is_chief) else None)
+        Finalize(self, self._session.close, exitpriority=0)  # a forked child runs no `atexit`
+        return self._session
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {
+            "_session": None,
+            "_setup": dataclasses.replace(self._setup, outputs={}),
+        }
 
     def __enter__(self) -> LoopLogger:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _weight_summaries(weights: Any, gradients: Any) -> dict[str, Any]:
-    if hasattr(weights, "trainable_variables") or hasattr(weights, "named_parameters"):
-        weights, gradients = model_tensors(weights, gradients)
-    return weight_summaries(weights, gradients)

@@ -2,10 +2,10 @@
 
 from niftynet.engine import signal
 
-from tbhandler import handler
+from tbhandler.handler import logger
 
 
-class TensorBoardLogger(handler.TensorBoardLogger):
+class TensorBoardLogger(logger.TensorBoardLogger):
     """The same handler, hearing NiftyNet's own signals."""
 
     signals = signal

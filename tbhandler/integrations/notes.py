@@ -10,8 +10,8 @@ from typing import Any
 
 from tbhandler.events.reader import read_events
 from tbhandler.events.values import tensor_value
-from tbhandler.folders import LOGS, versions
 from tbhandler.integrations.bridge import Bridge
+from tbhandler.runs.claims import LOGS, versions
 from tbhandler.storage import open_storage
 from tbhandler.summaries.stored import Stored
 
@@ -20,15 +20,16 @@ Note = dict[str, Any]
 
 
 def write_note(bridge: Bridge, **facts: Any) -> None:
-    if bridge.run is not None:
+    run = None if bridge.session is None else bridge.session.run
+    if run is not None and not run.closed:
         note = tensor_value(_TAG, _PLUGIN, json.dumps(facts).encode())
-        bridge.run.write_own(bridge.step, {_TAG: Stored(note)})
+        run.write_own(bridge.step, {_TAG: Stored(note)})
 
 
 def read_notes(bridge: Bridge) -> dict[str, list[Note]]:
     """By run, oldest first, for the runs that the bridge could continue. Each has its "step"."""
     # Opened for writing, a store first gets what a dead process left in the spool.
-    storage = open_storage(bridge.options["model_dir"], writing=True)
+    storage = open_storage(bridge.setup.options.model_dir, writing=True)
     try:
         return {
             run: [
@@ -38,7 +39,7 @@ def read_notes(bridge: Bridge) -> dict[str, list[Note]]:
                 for value in event.summary.value
                 if value.tag == _TAG and value.tensor.string_val
             ]
-            for run in versions(storage, LOGS, bridge.options.get("tensorboard_run"))
+            for run in versions(storage, LOGS, bridge.setup.options.tensorboard_run)
         }
     finally:
         storage.close()

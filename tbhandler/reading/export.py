@@ -11,14 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tbhandler.errors import ConfigError, NoLogsError, require
+from tbhandler.common.errors import ConfigError, NoLogsError, require
+from tbhandler.common.paths import PathLike, safe_name, whole_file
 from tbhandler.events.values import IMAGES
-from tbhandler.outputs import image_path
-from tbhandler.paths import PathLike, safe_name, whole_file
 from tbhandler.reading.logs import Tags, as_tag_set
 from tbhandler.reading.records import iter_records
 from tbhandler.reading.runs import check_tags
 from tbhandler.reading.scalars import Scalars, read_scalars
+from tbhandler.writing.outputs import image_path
 
 Columns = Mapping[str, Any]
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, BinaryIO
 
-from tbhandler.errors import NoLogsError
+from tbhandler.common.errors import NoLogsError
+from tbhandler.common.paths import PathLike, natural_order
 from tbhandler.events.reader import Source, event_files
-from tbhandler.folders import LOGS
-from tbhandler.paths import PathLike, natural_order
+from tbhandler.runs.claims import LOGS
 from tbhandler.storage import locate, open_storage
 
 Tags = str | Iterable[str] | None

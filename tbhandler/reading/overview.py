@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tbhandler.errors import ConfigError, printable
-from tbhandler.message import VALID
-from tbhandler.paths import PathLike
+from tbhandler.common.errors import ConfigError, printable
+from tbhandler.common.paths import PathLike
 from tbhandler.reading.logs import open_logs
 from tbhandler.reading.records import settings_in
 from tbhandler.reading.runs import check_tags, group_runs, run_and_phase
 from tbhandler.reading.scalars import FolderScalars
+from tbhandler.runs.phases import VALID
 
 _CHOOSERS = {"max": np.nanargmax, "min": np.nanargmin}
 _WIDEST_CELL = 40

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tbhandler.errors import ConfigError, NoLogsError, require, suggest
-from tbhandler.message import TRAIN, VALID
-from tbhandler.paths import PathLike, whole_file
+from tbhandler.common.errors import ConfigError, NoLogsError, require, suggest
+from tbhandler.common.paths import PathLike, whole_file
 from tbhandler.reading.runs import check_tags, group_runs
 from tbhandler.reading.scalars import FolderScalars, read_folders
+from tbhandler.runs.phases import TRAIN, VALID
 
 MAX_PANELS = 60
 _PANEL_INCHES = (4.6, 3.2)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tbhandler.common.paths import PathLike
 from tbhandler.events.reader import Source, read_events
 from tbhandler.events.resume import starts_again
 from tbhandler.events.values import HISTOGRAMS, HPARAMS, IMAGES, TEXT, Value, array_of, kind_of
-from tbhandler.paths import PathLike
 from tbhandler.reading.logs import Tags, as_tag_set, open_logs
 from tbhandler.summaries.text import Text
 

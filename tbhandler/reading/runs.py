@@ -6,9 +6,9 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterable
 
-from tbhandler.errors import ConfigError, suggest
-from tbhandler.message import TRAIN, VALID
+from tbhandler.common.errors import ConfigError, suggest
 from tbhandler.reading.scalars import FolderScalars
+from tbhandler.runs.phases import TRAIN, VALID
 
 _PHASES = {TRAIN: TRAIN, "train": TRAIN, VALID: VALID, "eval": VALID}
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 
-from tbhandler.errors import require
+from tbhandler.common.errors import require
+from tbhandler.common.paths import PathLike
 from tbhandler.events.columns import event_columns
 from tbhandler.events.reader import Source, read_events
 from tbhandler.events.resume import starts_again
 from tbhandler.events.values import SCALARS, kind_of, number_of
-from tbhandler.paths import PathLike
 from tbhandler.reading.logs import Tags, as_tag_set, open_logs
 
 _MOST_TAG_SETS = 4096

@@ -8,17 +8,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from tbhandler.events.file import EventFile
 from tbhandler.events.reader import Source, event_files
-from tbhandler.writer import Writer
 
 
 class Storage(ABC):
     """A folder. Paths are relative to it, with `/` between their parts."""
 
     def __init__(self) -> None:
+        # Those that are being written here, for `sync` and for uploads.
         self.event_files: weakref.WeakSet[EventFile] = weakref.WeakSet()
         # For a store whose owner has not closed it when the process ends.
         self.close_at_exit: Callable[[], None] | None = None
@@ -73,11 +73,9 @@ class Storage(ABC):
     def sources(self, folder: str) -> list[Source]:
         return [self.source(posixpath.join(folder, n)) for n in event_files(self.names(folder))]
 
-    def open_writer(self, folder: str, **options: Any) -> Writer:
-        writer = Writer(self.local(folder), earlier=self.sources(folder), **options)
-        if writer.event_file is not None:
-            self.event_files.add(writer.event_file)
-        return writer
+    def folder_for_events(self, folder: str) -> Path:
+        """Like `local`, with what a writer needs of the folder's earlier files."""
+        return self.local(folder)
 
     def sync(self) -> None:
         """Make the events written so far as safe as a checkpoint that is written next."""

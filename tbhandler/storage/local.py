@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from tbhandler.errors import StorageError
+from tbhandler.common.errors import StorageError
 from tbhandler.storage.base import Storage
 from tbhandler.storage.locks import FolderLock
 

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 
-from tbhandler.errors import ConfigError
-from tbhandler.paths import PathLike, is_url, local_path
+from tbhandler.common.errors import ConfigError
+from tbhandler.common.paths import PathLike, is_url, local_path
 from tbhandler.storage.base import Storage
 from tbhandler.storage.local import LocalDir
+
+_shared: ContextVar[tuple[str, Storage] | None] = ContextVar("shared_storage", default=None)
 
 
 def locate(path: PathLike) -> str:
@@ -26,3 +31,24 @@ def open_storage(path: PathLike, *, writing: bool = False) -> Storage:
     from tbhandler.storage.spooled import SpooledDir
 
     return SpooledDir(location) if writing else RemoteDir(location)
+
+
+@contextmanager
+def writing_to(path: PathLike) -> Iterator[Storage]:
+    """The storage that this thread is sharing for that place, or else one of the caller's own."""
+    shared = _shared.get()
+    if shared is not None and shared[0] == locate(path):
+        yield shared[1]
+    else:
+        with closing(open_storage(path, writing=True)) as storage:
+            yield storage
+
+
+@contextmanager
+def sharing(path: PathLike, storage: Storage) -> Iterator[None]:
+    """Runs that this thread opens meanwhile use this storage, so `sync` covers their events."""
+    token = _shared.set((locate(path), storage))
+    try:
+        yield
+    finally:
+        _shared.reset(token)

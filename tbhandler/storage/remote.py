@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from tbhandler.errors import ConfigError, StorageError, require
-from tbhandler.paths import hide_credentials
+from tbhandler.common.errors import ConfigError, StorageError, require
+from tbhandler.common.paths import hide_credentials
 from tbhandler.storage.base import Storage
 
 _CLAIM_NAME = ".claim"

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tbhandler.paths import PARTIAL_SUFFIX, local_path
+from tbhandler.common.paths import PARTIAL_SUFFIX, local_path
 from tbhandler.storage.locks import FolderLock
 from tbhandler.storage.remote import RemoteDir
 

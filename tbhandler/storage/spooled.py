@@ -13,14 +13,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tbhandler.errors import StorageError, log
+from tbhandler.common.errors import StorageError, log
+from tbhandler.common.paths import whole_file
+from tbhandler.common.warnings import Warnings
 from tbhandler.events.file import CHECK_EVERY_SECS, is_sealed, seal
 from tbhandler.events.reader import event_files
-from tbhandler.paths import whole_file
-from tbhandler.projector import CONFIG_NAME
 from tbhandler.storage.remote import RemoteDir
 from tbhandler.storage.spool import Spool, delete
-from tbhandler.writer import Writer
+from tbhandler.writing.projector import CONFIG_NAME
 
 FIRST_CUT_SECS, LAST_CUT_SECS = 60.0, 900.0
 CLOSE_WAIT_SECS = 60.0  # and a second for each megabyte that is left
@@ -48,6 +48,7 @@ class SpooledDir(RemoteDir):
         self._closing = threading.Event()
         self._give_up_at = 0.0
         self._is_failing = self._has_waited = False
+        self._warnings = Warnings()
         self.names("")  # connect now: exit hooks run last first, and ours needs the client open
         with self.failing_to("keep a local spool for"):
             self._spool = Spool.create(self)
@@ -70,12 +71,12 @@ class SpooledDir(RemoteDir):
             if self.local(path) not in self._in_round:
                 delete(self.local(path))
 
-    def open_writer(self, folder: str, **options: Any) -> Writer:
+    def folder_for_events(self, folder: str) -> Path:
         if CONFIG_NAME in self.names(folder):  # new embeddings are added to this list
             path = posixpath.join(folder, CONFIG_NAME)
             with self.open(path) as stored, whole_file(self.local(path)) as copy:
                 copy.write(stored.read())
-        return super().open_writer(folder, **options)
+        return self.local(folder)
 
     def close(self) -> None:
         if os.getpid() != self._pid or self._has_waited:
@@ -115,10 +116,11 @@ class SpooledDir(RemoteDir):
             with self.failing_to("upload to"):
                 self._round()
         except StorageError as error:
-            if not self._is_failing:
-                log.warning("%s; training goes on, and the files wait on this machine", error)
+            message = f"{error}; training goes on, and the files wait on this machine"
+            self._warnings.once("upload", message)
             self._is_failing = True
         else:
+            self._warnings.forget("upload")
             self._is_failing = False
         return not self._is_failing
 

@@ -10,8 +10,8 @@ import numpy as np
 from tensorboard.plugins.audio.plugin_data_pb2 import AudioPluginData
 
 from tbhandler.events.values import AUDIO, Value, tensor_value
-from tbhandler.summaries.arrays import to_numpy
 from tbhandler.summaries.base import Summary
+from tbhandler.tensors.arrays import to_numpy, zero_where_masked
 
 _MAX_CHANNELS = 8
 
@@ -29,7 +29,7 @@ class Audio(Summary):
         self.sample_rate = sample_rate
 
     def encode(self, tag: str) -> list[Value]:
-        given = to_numpy(self.data)
+        given = to_numpy(zero_where_masked(self.data))
         samples = np.atleast_2d(given.squeeze())
         if samples.ndim != 2 or not 0 < min(samples.shape) <= _MAX_CHANNELS:
             raise ValueError(

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tbhandler.summaries.arrays import to_numpy
 from tbhandler.summaries.image import Picture
+from tbhandler.tensors.arrays import to_numpy
 
 
 class Boxes(Picture):

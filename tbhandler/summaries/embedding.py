@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tbhandler.summaries.arrays import to_numpy
 from tbhandler.summaries.codecs import encode_png
 from tbhandler.summaries.pixels import arrange, tile, to_bytes
 from tbhandler.summaries.text import cell_text, listed
+from tbhandler.tensors.arrays import to_numpy
 
 _LARGEST_SPRITE_SIDE = 8192  # the projector's own limit
 _SEPARATORS = re.compile(r"[\t\r\n]")

@@ -8,35 +8,33 @@ from typing import Any
 
 import numpy as np
 
-from tbhandler.summaries.arrays import is_instance
+from tbhandler.common.trees import in_mappings, leaves
 from tbhandler.summaries.base import Summary
 from tbhandler.summaries.embedding import Embedding
-from tbhandler.summaries.graph import Graph
+from tbhandler.summaries.graphs.graph import Graph
 from tbhandler.summaries.image import Image
 from tbhandler.summaries.scalar import to_number
 from tbhandler.summaries.text import Text
-from tbhandler.summaries.transfer import fetch_numbers
+from tbhandler.tensors.arrays import is_instance
+from tbhandler.tensors.transfer import fetch_numbers
 
 PLAIN_NUMBERS = frozenset({float, int, np.float32, np.float64})
+are_plain = PLAIN_NUMBERS.issuperset
 _ALREADY_TYPED = (Summary, Graph, Embedding, Exception)
 _are_floats, _are_strings = frozenset({float}).issuperset, frozenset({str}).issuperset
-
-
 _is_mapping: Callable[[type], bool] = lru_cache(256)(lambda kind: issubclass(kind, Mapping))
 
 
-def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(values: Mapping[Any, Any]) -> dict[str, Any]:
     """Nested mappings become `parent/child` tags. Those under an empty key keep their own."""
-    is_flat = not prefix and _are_strings(map(type, values))
-    if is_flat and not any(map(_is_mapping, set(map(type, values.values())))):
+    if not _is_mapping(type(values)):
+        raise TypeError(f"got a {type(values).__name__}; expected a mapping from tag to value")
+    is_nested = any(map(_is_mapping, set(map(type, values.values()))))
+    if not is_nested and _are_strings(map(type, values)):
         return dict(values)
     flat: dict[str, Any] = {}
-    for key, value in values.items():
-        tag = f"{prefix}{key}"
-        is_nested = _is_mapping(type(value))
-        leaves = flatten(value, tag and f"{tag}/").items() if is_nested else [(tag, value)]
-        for leaf_tag, leaf in leaves:
-            flat[leaf_tag] = ValueError("it is given twice") if leaf_tag in flat else leaf
+    for tag, leaf in leaves(values, in_mappings):
+        flat[tag] = ValueError("it is given twice") if tag in flat else leaf
     return flat
 
 
@@ -51,11 +49,16 @@ def gather(values: Mapping[Any, Any]) -> dict[str, Any]:
     fetch_numbers(flat)
     for tag, value in flat.items():
         if type(value) is not float:
-            try:
-                flat[tag] = _typed(value)
-            except Exception as error:
-                flat[tag] = error
+            flat[tag] = typed(value)
     return flat
+
+
+def typed(value: Any) -> Any:
+    """One value, as `gather` gives it."""
+    try:
+        return _typed(value)
+    except Exception as error:
+        return error
 
 
 def _typed(value: Any) -> Any:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from tbhandler.events.values import HISTOGRAMS, Value, tensor_value
-from tbhandler.summaries.arrays import to_numpy
 from tbhandler.summaries.base import Summary
+from tbhandler.tensors.arrays import to_numpy
 
 MAX_BUCKETS = 100_000
 _BLOCK = 1 << 15  # elements: with its scratch arrays, a block stays in the CPU's cache
@@ -19,7 +19,7 @@ _LARGEST = sys.float_info.max / 2  # so that a range's width is finite
 
 
 class Histogram(Summary):
-    """The distribution of an array of any shape. NaN and infinity are left out.
+    """The distribution of an array of any shape. NaN, infinity and masked values are left out.
 
     `buckets` is a count of equal buckets over the data's range, or a rising list of edges.
     Nothing is written when there is no finite value.

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from tbhandler.common.paths import PathLike
 from tbhandler.events.values import Value
-from tbhandler.paths import PathLike
-from tbhandler.summaries.arrays import is_instance
 from tbhandler.summaries.base import Summary
 from tbhandler.summaries.codecs import contiguous, encode_png
 from tbhandler.summaries.pixels import ValueRange, arrange, own_range, tile, to_bytes
+from tbhandler.tensors.arrays import is_instance
 
 
 def image_value(tag: str, encoded: bytes, shape: tuple[int, ...]) -> Value:

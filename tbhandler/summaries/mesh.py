@@ -10,8 +10,8 @@ import numpy as np
 from tensorboard.plugins.mesh.plugin_data_pb2 import MeshPluginData
 
 from tbhandler.events.values import Value, tensor_value
-from tbhandler.summaries.arrays import to_numpy
 from tbhandler.summaries.base import Summary
+from tbhandler.tensors.arrays import to_numpy
 
 
 class Mesh(Summary):

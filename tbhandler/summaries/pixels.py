@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tbhandler.summaries.arrays import check_size, is_torch, to_numpy
+from tbhandler.tensors.arrays import check_size, is_torch, to_numpy, zero_where_masked
 
 ValueRange = tuple[float, float]
 OVERSHOOT = 0.05  # of a range's width: what interpolation and un-normalising leave behind
@@ -21,7 +21,8 @@ def arrange(data: Any, axes: str, layout: str | None) -> np.ndarray:
     `layout` names the data's own axes. Without it, the channels are looked for last, or just
     before "HW" ("DHW" in a volume). Where both would do, a PyTorch tensor has them first.
     """
-    array = to_numpy(data)
+    is_bytes = isinstance(data, np.ndarray) and data.dtype == np.uint8
+    array = to_numpy(zero_where_masked(data) if is_bytes else data)
     spatial = "DHW" if "D" in axes else "HW"
     first, last = axes.replace(spatial, "C" + spatial), axes + "C"
     if layout is None:

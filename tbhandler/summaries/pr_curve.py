@@ -8,8 +8,8 @@ import numpy as np
 from tensorboard.plugins.pr_curve.plugin_data_pb2 import PrCurvePluginData
 
 from tbhandler.events.values import Value, tensor_value
-from tbhandler.summaries.arrays import to_numpy
 from tbhandler.summaries.base import Summary
+from tbhandler.tensors.arrays import is_masked, to_numpy, zero_where_masked
 
 MAX_THRESHOLDS = 10_000
 
@@ -29,7 +29,7 @@ class PRCurve(Summary):
         self.weights = weights
 
     def encode(self, tag: str) -> list[Value]:
-        labels, predictions = to_numpy(self.labels).squeeze(), to_numpy(self.predictions).squeeze()
+        labels, predictions = _as_array(self.labels), _as_array(self.predictions)
         if labels.shape != predictions.shape:
             raise ValueError(
                 f"got labels of shape {labels.shape} and predictions of shape "
@@ -40,7 +40,9 @@ class PRCurve(Summary):
         for name, values in (("labels", labels), ("predictions", predictions)):
             if values.size and not 0 <= values.min() <= values.max() <= 1:
                 raise ValueError(f"got {name} in {values.min()}..{values.max()}; expected 0..1")
-        weights = 1.0 if self.weights is None else to_numpy(self.weights).squeeze()
+        weights = 1.0 if self.weights is None else _as_array(self.weights)
+        for masked in filter(is_masked, (self.labels, self.predictions)):
+            weights = weights * ~masked.mask.squeeze()
         buckets = (predictions * np.float32(self.thresholds - 1)).astype(np.intp).ravel()
 
         def at_or_above(shares: np.ndarray) -> np.ndarray:
@@ -66,3 +68,7 @@ class CountedPRCurve(Summary):
             raise ValueError(f"got shape {rows.shape}; expected (6, thresholds)")
         about = PrCurvePluginData(num_thresholds=rows.shape[1])
         return [tensor_value(tag, "pr_curves", rows, about)]
+
+
+def _as_array(data: Any) -> np.ndarray:
+    return to_numpy(zero_where_masked(data)).squeeze()

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
 
-from tbhandler.summaries.arrays import to_numpy
+from tbhandler.tensors.arrays import to_numpy
 
 
 def to_number(value: Any) -> float:

@@ -8,18 +8,19 @@ import enum
 import math
 import numbers
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from google.protobuf import struct_pb2
 
+from tbhandler.common.paths import hide_credentials
+from tbhandler.common.trees import Branches, leaves
 from tbhandler.events.values import HPARAMS, Value, tensor_value
-from tbhandler.paths import hide_credentials
-from tbhandler.summaries.arrays import to_numpy
 from tbhandler.summaries.base import Summary
 from tbhandler.summaries.text import Table
+from tbhandler.tensors.arrays import to_numpy
 
 SESSION_TAG = "_hparams_/session_start_info"
 MASK = "***"
@@ -51,7 +52,7 @@ class Settings(Summary):
         if _fields(self.settings) is None:
             kind = type(self.settings).__name__
             raise TypeError(f"got a {kind} as settings; expected a mapping or a dataclass")
-        return dict(_flatten("", self.settings))
+        return {key: _plain(value) for key, value in leaves(self.settings, _masked_branches)}
 
     def encode(self, tag: str) -> list[Value]:
         from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
@@ -81,20 +82,18 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
     return value if isinstance(value, Mapping) else None
 
 
-def _flatten(key: str, value: Any) -> Iterator[tuple[str, Setting]]:
-    fields = _fields(value)
+def _masked_branches(value: Any) -> Branches:
+    """A list of plain values stays one setting."""
     is_list = isinstance(value, Sequence) and not isinstance(value, str | bytes)
     if is_list and any(_is_nested(item) for item in value):
-        fields = dict(enumerate(value))
+        return enumerate(value)
+    fields = _fields(value)
     if fields is None:
-        yield key, _plain(value)
-        return
-    for name, item in fields.items():
-        path = f"{key}/{name}" if key else str(name)
-        if is_secret(str(name)) and item is not None:
-            yield path, MASK
-        else:
-            yield from _flatten(path, item)
+        return None
+    return [
+        (name, MASK if item is not None and is_secret(str(name)) else item)
+        for name, item in fields.items()
+    ]
 
 
 def _is_nested(value: Any) -> bool:

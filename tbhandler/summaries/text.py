@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 from tbhandler.events.values import TEXT, Value, tensor_value
-from tbhandler.summaries.arrays import is_instance, to_numpy
 from tbhandler.summaries.base import Summary
+from tbhandler.tensors.arrays import is_instance, to_numpy
 
 MAX_CHARACTERS = 1 << 25
 MAX_CELLS = 1 << 20

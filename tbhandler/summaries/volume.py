@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from tbhandler.events.values import Value
-from tbhandler.summaries.arrays import to_numpy
 from tbhandler.summaries.base import Summary
 from tbhandler.summaries.codecs import encode_gif, encode_png
 from tbhandler.summaries.image import image_value
 from tbhandler.summaries.pixels import ValueRange, arrange, tile, to_bytes
+from tbhandler.tensors.arrays import to_numpy, zero_where_masked
 
 # Okabe and Ito's palette, which stays distinct under colour blindness. Label 1 takes the first.
 LABEL_COLOURS = np.array(
@@ -97,7 +97,7 @@ class Volume(Summary):
 
 
 def _checked_labels(data: Any, shape: tuple[int, ...]) -> np.ndarray:
-    labels = to_numpy(data)
+    labels = to_numpy(zero_where_masked(data))
     if labels.shape not in (shape, (*shape, 1), (1, *shape)):
         raise ValueError(f"got labels of shape {labels.shape}; expected {shape}, like the scan")
     if labels.dtype.kind == "f" and not np.array_equal(labels, np.rint(labels)):

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from tbhandler.summaries.arrays import to_numpy
-from tbhandler.summaries.graph_nodes import UniqueNames
+from tbhandler.common.trees import in_mappings_and_lists, leaves
+from tbhandler.summaries.graphs.nodes import UniqueNames
 from tbhandler.summaries.histogram import Histogram
+from tbhandler.tensors.arrays import to_numpy
 
 _WRAPPERS = re.compile(r"_orig_mod\.|^module\.")  # what torch.compile and DDP add to names
 
@@ -20,6 +21,13 @@ def by_path(variables: Iterable[Any]) -> dict[str, Any]:
     """Keras or TensorFlow variables by name. A repeated name gets a number."""
     unique = UniqueNames()
     return {unique(getattr(v, "path", None) or v.name.removesuffix(":0")): v for v in variables}
+
+
+def model_summaries(model: Any, gradients: Any) -> dict[str, Any]:
+    """`weight_summaries` of a model, or of arrays in nested mappings or lists."""
+    if hasattr(model, "trainable_variables") or hasattr(model, "named_parameters"):
+        return weight_summaries(*model_tensors(model, gradients))
+    return weight_summaries(model, gradients)
 
 
 def model_tensors(model: Any, gradients: Any = None) -> tuple[dict[str, Any], Any]:
@@ -48,10 +56,10 @@ def weight_summaries(weights: Any, gradients: Any) -> dict[str, Any]:
     because the optimizer is about to clear them.
     """
     summaries: dict[str, Any] = {
-        tag: Histogram(weight) for tag, weight in _leaves("weights", weights).items()
+        tag: Histogram(weight) for tag, weight in _tensors_in(weights, "weights").items()
     }
     squares = []
-    for tag, gradient in _leaves("gradients", gradients).items():
+    for tag, gradient in _tensors_in(gradients, "gradients").items():
         array = to_numpy(gradient)
         summaries[tag] = Histogram(array if array.flags.owndata else array.copy())
         flat = array.ravel()
@@ -61,10 +69,6 @@ def weight_summaries(weights: Any, gradients: Any) -> dict[str, Any]:
     return summaries
 
 
-def _leaves(tag: str, tree: Any) -> dict[str, Any]:
-    if not isinstance(tree, Mapping | list | tuple):
-        return {} if tree is None else {tag: tree}
-    leaves: dict[str, Any] = {}
-    for key, branch in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-        leaves |= _leaves(f"{tag}/{key}", branch)
-    return leaves
+def _tensors_in(tree: Any, prefix: str) -> dict[str, Any]:
+    found = leaves(tree, in_mappings_and_lists, prefix)
+    return {tag: tensor for tag, tensor in found if tensor is not None}

@@ -160,3 +160,12 @@ def test_when_a_handler_raises_the_open_round_is_written_and_its_step_is_not_sav
 def test_a_signal_stops_at_the_steps_end_and_saves(name, status):
     assert main(arguments(*with_handler("Trouble", at=13, kind=name))) == status
     assert names("out/models/0") == ["step-10.npz", "step-13.npz"]
+    assert steps(TRAINING) == [5, 10, 13]
+
+
+def test_the_last_window_is_written_when_the_training_fails():
+    job("SYSTEM.model_dir=unbroken", tensorboard_every_n=1)
+    with pytest.raises(RuntimeError, match="trouble"):
+        job(*with_handler("Trouble", at=13), validation_every_n=13)
+    every_step = dict(curve("unbroken/logs/0/training"))
+    assert curve(TRAINING) == [(step, every_step[step]) for step in (5, 10, 13)]

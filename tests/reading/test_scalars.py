@@ -87,7 +87,7 @@ def test_each_writers_files_read_back_exactly(write):
 
 
 def test_keras_logs():
-    from tests.bridges import with_keras
+    from tests.integrations import with_keras
 
     history = with_keras.fit(with_keras.build(), 3, with_keras.keras.callbacks.TensorBoard("log"))
     for folder, key in (("train", "loss"), ("validation", "val_loss")):

@@ -1,6 +1,6 @@
 """The handler in Keras, on any back end: `fit(..., callbacks=[TensorBoardCallback("out")])`."""
 
-from tbhandler.errors import require
+from tbhandler.common.errors import require
 
 require("keras", "keras")
 

@@ -10,7 +10,7 @@ from keras import ops
 
 from tbhandler.integrations.bridge import Bridge
 from tbhandler.integrations.notes import read_notes, write_note
-from tbhandler.summaries.arrays import to_numpy
+from tbhandler.tensors.arrays import to_numpy
 
 _SAMPLED_WEIGHTS, _SAMPLED_NUMBERS = 8, 16_384
 
@@ -33,14 +33,15 @@ class Position:
             self.batches = batches
 
     def note(self, bridge: Bridge, model: Any, epochs_done: int) -> None:
-        if bridge.run is not None and bridge.run.is_chief:
+        run = None if bridge.session is None else bridge.session.run
+        if run is not None and run.is_chief:
             facts = {"epoch": epochs_done, "offset": self._offset, "weights": _fingerprint(model)}
             write_note(bridge, **facts)
 
     def settle(self, bridge: Bridge, model: Any, epoch: int, epoch_batches: int) -> str | None:
         """Work out the starting step. Returns the run that these weights came from, if known."""
         updates = self.step_after()
-        if not (epoch or updates) or not bridge.is_on:
+        if not (epoch or updates) or not bridge.setup.options.is_on:
             return None
         runs, weights = read_notes(bridge), _fingerprint(model)
         same = [(r, n) for r, notes in runs.items() for n in notes if n.get("weights") == weights]

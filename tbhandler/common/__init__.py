@@ -1,0 +1,1 @@
+"""What every layer uses: errors and warnings, paths, and checks of plain values."""

@@ -1,0 +1,1 @@
+"""When a value is written: the schedule, the window and rounds, and the handlers."""

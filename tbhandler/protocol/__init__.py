@@ -1,0 +1,1 @@
+"""What a sender and its handlers tell each other."""

@@ -1,0 +1,1 @@
+"""Where points go: claiming a run, its phases and ranks, and resuming it."""

@@ -1,0 +1,58 @@
+"""A writer for a folder in a storage, where earlier attempts may have left their files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+
+from tbhandler.common.warnings import Warnings
+from tbhandler.events.file import EventFile
+from tbhandler.runs.resume import Resume
+from tbhandler.storage import Storage
+from tbhandler.writing.outputs import Output
+from tbhandler.writing.writer import Writer
+
+
+class StoredWriter(Writer):
+    """With `first_stale_step`, the folder's earlier points from that step on are superseded."""
+
+    def __init__(
+        self,
+        storage: Storage,
+        folder: str,
+        warnings: Warnings,
+        *,
+        first_stale_step: int | None = None,
+        outputs: Iterable[Output] = (),
+        filename_suffix: str = "",
+    ) -> None:
+        sources = storage.sources(folder)
+        self._last_stored_name = sources[-1].name if sources else ""
+        self._warnings = warnings
+        self.resume: Resume | None = None
+        local = storage.folder_for_events(folder)
+        super().__init__(local, outputs=outputs, filename_suffix=filename_suffix)
+        if self.event_file is not None:
+            storage.event_files.add(self.event_file)
+            if sources and first_stale_step is not None:
+                self.resume = Resume(self.event_file, sources, first_stale_step)
+                self._kinds.update(self.resume.kinds)
+
+    def _new_warnings(self) -> Warnings:
+        return self._warnings
+
+    def _open(self, folder: Path, suffix: str) -> EventFile:
+        return EventFile(folder, self._warnings, after=self._last_stored_name, suffix=suffix)
+
+    def _append(self, event: Event) -> None:
+        if self.resume is None:
+            super()._append(event)
+        else:
+            self.resume.append(event)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the original may supersede anything."""
+        return super().__getstate__() | {"resume": None}

@@ -1,0 +1,1 @@
+"""Any framework's arrays, and the way from their devices to the host."""

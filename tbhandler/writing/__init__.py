@@ -1,0 +1,1 @@
+"""The one verb, `write(step, {tag: value})`, and what else it feeds."""
