@@ -4,7 +4,7 @@ import lightning
 import torch
 from torch_digits import loaders, network
 
-from tbhandler.integrations.lightning import TensorBoardCallback
+from tbhandler.integrations.lightning import TensorBoardLogger
 
 
 class Classifier(lightning.LightningModule):
@@ -28,8 +28,5 @@ class Classifier(lightning.LightningModule):
         return torch.optim.Adam(self.parameters(), self.hparams.lr)
 
 
-callback = TensorBoardCallback("runs/lightning")
-trainer = lightning.Trainer(
-    max_epochs=5, callbacks=[callback], logger=False, default_root_dir="runs/lightning"
-)
+trainer = lightning.Trainer(max_epochs=5, logger=TensorBoardLogger("runs/lightning"))
 trainer.fit(Classifier(), *loaders())

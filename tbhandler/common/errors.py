@@ -32,9 +32,15 @@ class MissingExtraError(TbHandlerError, ImportError):
 
 
 class SummaryError(TbHandlerError, ValueError):
-    """Some values of a write were bad; the rest were written. `problems` maps tag to reason."""
+    """Some values of a write were bad; the rest were written. `problems` maps tag to reason.
 
-    def __init__(self, problems: Mapping[str, str]) -> None:
+    `second_kinds` has the kind of each value whose only fault is that its tag holds another.
+    """
+
+    def __init__(
+        self, problems: Mapping[str, str], second_kinds: Mapping[str, str] | None = None
+    ) -> None:
+        self.second_kinds = dict(second_kinds or {})
         super().__init__(dict(problems))
         self.problems = dict(problems)
 

@@ -51,6 +51,11 @@ def safe_name(text: str) -> str:
     return name
 
 
+def readable_name(text: str) -> str:
+    """One path component for any text, for people to read. Different texts may share it."""
+    return re.sub("%(?:[0-9A-F]{2})?", "_", safe_name(text))
+
+
 def natural_order(name: str) -> list[str | int]:
     """A sort key that puts run 2 before run 10."""
     parts = re.split(r"([0-9]+)", name)

@@ -26,8 +26,9 @@ from tbhandler.protocol.signals import signals_in
 from tbhandler.runs.ranks import detect_chief
 
 _HANDLERS_KEY = "event_handler"
+_SYSTEM_KEYS = ("model_dir", _HANDLERS_KEY)
 _DEFAULT_HANDLERS = ("tensorboard_logger",)
-_INTERPOLATION = re.compile(r"%\(\w+\)s|\$\{[^}]+\}")
+_INTERPOLATION = re.compile(r"%\(\w+\)s|\$\{[^}]+\}|\$[A-Z_]{2,}")
 
 
 def handlers_from_ini(
@@ -46,9 +47,9 @@ def handlers_from_ini(
 
         handlers_from_ini("job.ini", app=engine)
     """
-    sections = read_ini(path)
-    names, origin = _listed(sections, path)
+    names, origin = _listed(read_shared(path), path)
     own_sections = [section for name in names for section in sections_of(name)]
+    sections = read_shared(path, own_sections)
     given = logger_keys(sections, own_sections)
     keys = _engine_keys(sections) | {name: key.default for name, key in TENSORBOARD_KEYS.items()}
     keys |= given
@@ -72,6 +73,21 @@ def handlers_from_ini(
         if signals is not None and isinstance(handler, Handler):
             handler.listen_to(signals)  # its own `__init__` need not have passed them on
     return handlers
+
+
+def read_shared(path: PathLike, own_sections: Container[str] = ()) -> dict[str, Section]:
+    """A key of ours in [DEFAULT] counts for its own section, as it would in configparser."""
+
+    def is_ours(section: str, key: str) -> bool:
+        is_system_key = section == SYSTEM and key in _SYSTEM_KEYS
+        return is_system_key or section in own_sections or is_meant_for_us(key)
+
+    sections = read_ini(path, is_ours=is_ours)
+    defaults = sections.get("DEFAULT", Section(""))
+    for name in defaults.keys() & {*_SYSTEM_KEYS, *TENSORBOARD_KEYS}:
+        home = sections.setdefault(KEYS[name].section, Section(defaults.origin))
+        home.setdefault(name, defaults.pop(name))
+    return sections
 
 
 def logger_keys(sections: Mapping[str, Section], skipped: Container[str] = ()) -> dict[str, Any]:
@@ -101,6 +117,8 @@ def _listed(sections: Mapping[str, Section], path: PathLike) -> tuple[tuple[str,
         return _parse(entry) or _DEFAULT_HANDLERS, entry.origin
     if misspelt := difflib.get_close_matches(_HANDLERS_KEY, system, cutoff=0.9):
         raise no_such_key(system[misspelt[0]], SYSTEM)
+    if _HANDLERS_KEY in sections.get(TRAINING, ()):
+        raise no_such_key(sections[TRAINING][_HANDLERS_KEY], TRAINING)
     return _DEFAULT_HANDLERS, str(path)
 
 

@@ -44,9 +44,17 @@ class Section(dict[str, Entry]):
         self.origin = origin
 
 
-def read_ini(path: PathLike, overrides: Iterable[str] = ()) -> dict[str, Section]:
-    """Sections by upper-case name. Each override is `SECTION.key=value`."""
-    sections = _parse(str(path), _read_text(Path(path)))
+IsOurs = Callable[[str, str], bool]  # given a section and a key
+
+
+def read_ini(
+    path: PathLike, overrides: Iterable[str] = (), is_ours: IsOurs = lambda section, key: True
+) -> dict[str, Section]:
+    """Sections by upper-case name. Each override is `SECTION.key=value`.
+
+    A key that is not ours may come twice or have no value, as its own program may allow.
+    """
+    sections = _parse(str(path), _read_text(Path(path)), is_ours)
     for override in overrides:
         target, equals, text = override.partition("=")
         name, _, key = target.strip().rpartition(".")
@@ -87,21 +95,32 @@ class _Parser(configparser.ConfigParser):
         self.lines.append(self.line)
         return optionstr.lower()
 
-    def tidy(self, text: str) -> Iterator[str]:
+    def tidy(self, text: str, is_ours: IsOurs) -> Iterator[str]:
+        section = ""
+        keys: set[str] = set()
         for self.line, line in enumerate(io.StringIO(text, newline=None), start=1):
             if header := _HEADER.fullmatch(line):
+                section, keys = (header[1] or header[2]).upper(), set()
                 self.lines.append(self.line)
-                yield f"[{(header[1] or header[2]).upper()}]"
+                yield f"[{section}]"
             elif line.startswith("["):
                 yield "?"  # a header that would be read only in part
-            else:  # configparser would take an indented key for more of the last value
-                yield line.lstrip() if _KEY.match(line) else line
+            elif _KEY.match(line) or line[0].isalnum():
+                # Flush left, since configparser would take an indented key for more of a value.
+                key, *value = re.split("[=:]", line.strip().lower(), maxsplit=1)
+                is_odd = not value or key.strip() in keys
+                keys.add(key.strip())
+                if is_odd and section and not is_ours(section, key.strip()):
+                    line = f"line {self.line} ="  # which takes any lines that continue it
+                yield line.lstrip()
+            else:
+                yield line
 
 
-def _parse(path: str, text: str) -> dict[str, Section]:
+def _parse(path: str, text: str, is_ours: IsOurs) -> dict[str, Section]:
     parser = _Parser()
     try:
-        parser.read_file(parser.tidy(text))
+        parser.read_file(parser.tidy(text, is_ours))
     except configparser.Error as error:
         line = getattr(error, "lineno", None) or getattr(error, "errors", [[0]])[0][0]
         raise ConfigError(f"{path}, line {line}: {_explain(error)}") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterable
 
@@ -10,17 +11,25 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tbhandler.events.reader import Source, read_events
 from tbhandler.events.values import HPARAMS, IMAGES, LAYOUT, Value, kind_of, tensor_value
 
+_CLEARING_FIELD = "obsolete_old_style_histogram"
+
 
 class EarlierEvents:
-    """What a folder's event files hold: each tag's kind, and how far it got."""
+    """What a folder's event files hold: each tag's kind, and how far it got.
 
-    def __init__(self, sources: Iterable[Source]) -> None:
+    `standing_steps` has each tag's last step that is neither superseded nor about to be.
+    """
+
+    def __init__(self, sources: Iterable[Source], first_stale_step: float = math.inf) -> None:
         self.kinds: dict[str, str] = {}
+        self.standing_steps: dict[str, int] = {}
         self._last_steps: dict[str, int] = {}
         self._layout: Value | None = None
         for source in sources:
             for event in read_events(source):
                 step = event.step
+                if starts_again(event):
+                    self.cut_back(step)
                 for value in event.summary.value:
                     tag = value.tag
                     if not self.kinds.get(tag):
@@ -28,10 +37,13 @@ class EarlierEvents:
                     if self.kinds[tag] == LAYOUT:
                         self._layout = value
                     self._last_steps[tag] = max(step, self._last_steps.get(tag, step))
+                    if step < first_stale_step and not value.HasField(_CLEARING_FIELD):
+                        self.standing_steps[tag] = max(step, self.standing_steps.get(tag, step))
 
-    def reaches(self, tag: str, step: int) -> bool:
-        """Whether the tag has a point at this step or a later one."""
-        return tag in self._last_steps and self._last_steps[tag] >= step
+    def cut_back(self, first_stale_step: int) -> None:
+        """A tag's step before is not known any more, so the highest that it could be stands in."""
+        for tag, step in self.standing_steps.items():
+            self.standing_steps[tag] = min(step, first_stale_step - 1)
 
     def markers(self, first_stale_step: int) -> list[Event]:
         """The events to write, in order, before anything from that step on."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from typing import Any
 
 from tbhandler.common.errors import log
@@ -73,8 +74,9 @@ class TensorBoardLogger(Handler):
         self._recorder = Recorder(run, self._options, self._warnings)
         run.call_before_close(self.close)
         graph = getattr(app, "graph", None)
-        settings = getattr(app, "run_settings", None)
-        self._recorder.begin(default_graph() if graph is None else graph, settings)
+        self._recorder.write_graph(default_graph() if graph is None else graph)
+        self._recorder.write_settings(getattr(app, "run_settings", None))
+        self._recorder.launch_tensorboard()
 
     def on_iter_started(self, app: Sender, iter_msg: Message | None = None, **_: Any) -> None:
         if recorder := self._recorder or self._open_late(app):
@@ -112,6 +114,9 @@ class TensorBoardLogger(Handler):
 def _among_an_engines(keywords: dict[str, object]) -> dict[str, object]:
     """Those that are meant for this handler."""
     for name in keywords:
+        ours = difflib.get_close_matches(name, ("initial_iter", "continues", "signals"), cutoff=0.9)
         if PREFIX + name in TENSORBOARD_KEYS and "_" in name:  # `run` or `launch` is anyone's word
-            log.warning("%s is passed over as the engine's own; ours is %s", name, PREFIX + name)
+            ours.append(PREFIX + name)
+        if ours:
+            log.warning("%s is passed over as the engine's own; ours is %s", name, ours[0])
     return {name: value for name, value in keywords.items() if is_meant_for_us(name)}

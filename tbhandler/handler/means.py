@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from tbhandler.common.errors import MessageError
+
 
 class Means:
     """Each scalar's mean over the batches that gave it, weighted by their sizes."""
@@ -15,7 +17,11 @@ class Means:
 
     def add(self, gathered: Mapping[str, Any], batch_size: float | None = None) -> dict[str, Any]:
         """Count a batch in. Returns what has no mean, if this is the first batch to give it."""
-        weight = 1.0 if batch_size is None else float(batch_size)
+        try:
+            weight = 1.0 if batch_size is None else float(batch_size)
+        except (TypeError, ValueError):
+            message = f"batch_size is {batch_size!r}, so its batch is left out; expected a number"
+            raise MessageError(message, subject="batch_size") from None
         others = {}
         for tag, value in gathered.items():
             if value is None or type(value) is float:

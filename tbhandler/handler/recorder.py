@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -11,10 +12,12 @@ from tbhandler.common.forks import after_fork
 from tbhandler.common.warnings import Warnings
 from tbhandler.handler.curves import Curves
 from tbhandler.handler.options import LoggerOptions
+from tbhandler.handler.points import Point
 from tbhandler.handler.reporter import Reporter
-from tbhandler.protocol.message import IterationMessage, Message, complete
+from tbhandler.protocol.message import Message, complete
 from tbhandler.protocol.sender import Sender
 from tbhandler.runs.claims import LOGS
+from tbhandler.runs.phases import PHASES, TRAIN
 from tbhandler.runs.run import OutputsByPhase, Run
 from tbhandler.viewing.launch import launch_tensorboard
 
@@ -25,8 +28,9 @@ def open_run(
     continues: str | None,
     is_chief: bool | None,
     outputs: OutputsByPhase,
+    kind: type[Run] = Run,
 ) -> Run:
-    return Run(
+    return kind(
         options.model_dir,
         initial_iter,
         name=options.tensorboard_run,
@@ -55,25 +59,20 @@ class Recorder:
         self._start_in_this_process()
         run.call_before_close(self._finish)
 
-    def begin(self, graph: Any, settings: Any) -> None:
-        """Write what is known before the first step, and start TensorBoard if that is wanted."""
+    def write_graph(self, graph: Any) -> None:
         if graph is not None and self._options.tensorboard_log_graph:
             try:
                 self.run.write_graph(graph)
             except SummaryError:  # a tf.function or a Keras model may need its first batch
                 self._late_graph = graph
+
+    def write_settings(self, settings: Any) -> None:
         if settings is not None:
             self._try(self.run.write_config, settings)
+
+    def launch_tensorboard(self) -> None:
         if self._options.tensorboard_launch and self.run.is_chief:
             self._try(launch_tensorboard, f"{self._options.model_dir.rstrip('/')}/{LOGS}")
-
-    def write_graph(self, graph: Any) -> None:
-        if graph is not None and self._options.tensorboard_log_graph:
-            self._try(self.run.write_graph, graph)
-
-    def due_collections(self, message: IterationMessage) -> list[str]:
-        """What `ask` would ask for."""
-        return self._reporter.due_collections(message)
 
     def ask(self, sender: Sender, message: Message | None) -> None:
         with self._lock:
@@ -93,6 +92,11 @@ class Recorder:
             if self._late_graph is not None:
                 self._write_late_graph()
 
+    def write(self, folder: str, step: int, values: dict[str, Any], *, is_epoch: bool) -> None:
+        """Write at once, and all of it, what a framework has already thinned."""
+        with self._lock:
+            self._try(self._write, folder, Point(step, values, time.time()), is_epoch)
+
     def close(self) -> None:
         try:
             self._finish()
@@ -103,13 +107,25 @@ class Recorder:
         """What waits in a parent's window is not for its forked child to write."""
         self._lock = threading.RLock()  # re-entrant, since a signal handler may log
         self._reporter = Reporter(
-            self._options, self.run.initial_iter, self._curves, measures_speed=self._measures_speed
+            self._options,
+            self.run.initial_iter,
+            self._curves,
+            measures_speed=self._measures_speed,
+            earlier_tags=self.run.earlier_steps(TRAIN) if self.run.initial_iter else (),
         )
         after_fork(self, Recorder._start_in_this_process)
 
+    def _write(self, folder: str, point: Point, is_epoch: bool) -> None:
+        if folder not in PHASES:
+            return self._curves.put_on_other_axis(folder, point)
+        if folder == TRAIN:
+            point.values = self._reporter.training_tags(point.values, is_epoch=is_epoch)
+        point.values = self._curves.numbered(folder, point.step, point.values)
+        self._curves.put(folder, point)
+
     def _write_late_graph(self) -> None:
         graph, self._late_graph = self._late_graph, None
-        self.write_graph(graph)
+        self._try(self.run.write_graph, graph)
 
     def _finish(self) -> None:
         with self._lock:

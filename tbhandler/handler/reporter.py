@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+from typing import Any
+
 from tbhandler.common.errors import MessageError
 from tbhandler.handler.asking import ask_for
 from tbhandler.handler.options import LoggerOptions
 from tbhandler.handler.points import Destination
 from tbhandler.handler.rounds import Rounds
+from tbhandler.handler.sorting import Sorter
 from tbhandler.handler.training import Training
 from tbhandler.handler.window import Window
 from tbhandler.protocol.message import INFER, IterationMessage
@@ -24,9 +28,11 @@ class Reporter:
         destination: Destination,
         *,
         measures_speed: bool = False,
+        earlier_tags: Container[str] = (),
     ) -> None:
-        window = Window(initial_iter, measures_speed=measures_speed)
-        self._training = Training(options, initial_iter, window, destination)
+        self._window = window = Window(initial_iter, measures_speed=measures_speed)
+        self._sorter = Sorter(window.tags, earlier_tags, has_heavy=options.schedule.has_heavy)
+        self._training = Training(options, initial_iter, window, self._sorter, destination)
         self._rounds = {
             phase: Rounds(phase, options.schedule, initial_iter, destination)
             for phase in (VALID, TEST)
@@ -56,6 +62,13 @@ class Reporter:
             self._is_scoring = True
             follows_marked_step = message.current_iter == self._training.marked_step
             self._rounds_of(message).take(message, follows_marked_step)
+
+    def training_tags(self, values: dict[str, Any], *, is_epoch: bool) -> dict[str, Any]:
+        """For values that bypass the window. An epoch's results still keep apart from steps'."""
+        if is_epoch:
+            return self._sorter.named_apart(values)
+        self._window.tags.update(values)
+        return values
 
     def finish(self) -> None:
         """Pass on all that waits."""

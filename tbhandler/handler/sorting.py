@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Container, Set
 from typing import Any
 
 from tbhandler.protocol.message import Values, checked_values
 from tbhandler.summaries.gather import flatten, typed
+from tbhandler.tensors.shards import whole
 from tbhandler.tensors.transfer import is_device_scalar, snapshot
 
 EPOCH_SUFFIX = "_epoch"
 
 
 class Sorter:
-    """`scalar_tags` is the window's own set, so it grows as the window is given more."""
+    """`scalar_tags` is the window's own set, so it grows as the window is given more.
 
-    def __init__(self, scalar_tags: Set[str], *, has_heavy: bool) -> None:
+    `earlier_tags` are those of the attempt that this one resumes.
+    """
+
+    def __init__(
+        self, scalar_tags: Set[str], earlier_tags: Container[str], *, has_heavy: bool
+    ) -> None:
+        self._earlier_tags = earlier_tags
         self._scalar_tags = scalar_tags
         self._has_heavy = has_heavy
         self._heavy_tags: dict[str, int] = {}  # the latest step that gave each
@@ -53,11 +60,14 @@ class Sorter:
         results, named = flatten(checked_values(epoch_values)), {}
         for tag, value in results.items():
             name = tag
-            if self.steps_give(tag):
+            if self.steps_give(tag) or self._was_named_apart(tag, results):
                 while self.steps_give(name) or name in results or name in named:
                     name += EPOCH_SUFFIX
             named[name] = value
         return named
+
+    def _was_named_apart(self, tag: str, results: Container[str]) -> bool:
+        return tag + EPOCH_SUFFIX in self._earlier_tags and tag + EPOCH_SUFFIX not in results
 
 
 def _prepared(value: Any, *, is_read_now: bool) -> tuple[bool, Any]:
@@ -65,6 +75,7 @@ def _prepared(value: Any, *, is_read_now: bool) -> tuple[bool, Any]:
     try:
         if not is_device_scalar(value):
             return False, typed(value)
+        value = whole(value)
         return True, value if is_read_now else snapshot(value)
     except Exception as error:
         return False, error

@@ -26,7 +26,12 @@ class Training:
     """Scalars that are handed over wait in the window. All else goes straight on."""
 
     def __init__(
-        self, options: LoggerOptions, initial_iter: int, window: Window, destination: Destination
+        self,
+        options: LoggerOptions,
+        initial_iter: int,
+        window: Window,
+        sorter: Sorter,
+        destination: Destination,
     ) -> None:
         self.marked_step: int | None = None  # heavy whatever the interval, so its round is too
         self._schedule = options.schedule
@@ -34,7 +39,7 @@ class Training:
         if options.tensorboard_log_weights:
             self._heavy_collections.append(WEIGHT_SUMMARIES)
         self._window = window
-        self._sorter = Sorter(window.tags, has_heavy=self._schedule.has_heavy)
+        self._sorter = sorter
         self._destination = destination
         # A loop that counts from zero gives `initial_iter` as its first step.
         self._step, self._step_before = initial_iter, initial_iter - 1

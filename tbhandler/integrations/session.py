@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from tbhandler.common.warnings import Warnings
 from tbhandler.handler.recorder import Recorder
@@ -24,41 +24,39 @@ from tbhandler.protocol.signals import (
     SESS_FINISHED,
     SESS_STARTED,
 )
-from tbhandler.runs.phases import TRAIN
+from tbhandler.runs.phases import TEST, TRAIN, VALID
 from tbhandler.runs.run import Run
-from tbhandler.summaries.gather import gather
-from tbhandler.summaries.weights import model_summaries
+from tbhandler.summaries.gather import flatten, gather
+from tbhandler.tensors.undisturbed import undisturbed
+
+Weights = Callable[[], Values]  # their summaries, made only if they are wanted
+
+
+class Subject(NamedTuple):
+    """What heavy summaries are made of. The `summaries=` functions get the `model`."""
+
+    model: Any
+    weights: Weights
 
 
 class Session:
     """Hands each call's values to the handler's core, and sends the signals for any listener.
 
-    With no `run`, logging is off. `model` is what the `summaries=` functions get, and whose
-    weights are summarised. A session that is never closed still writes all that it was given.
+    With no `run`, logging is off. A session that is never closed still writes all it was given.
     """
 
-    def __init__(
-        self,
-        setup: Setup,
-        run: Run | None,
-        *,
-        graph: Any = None,
-        settings: Mapping[str, Any] | None = None,
-    ) -> None:
+    def __init__(self, setup: Setup, run: Run | None, warnings: Warnings) -> None:
         self.run = run
-        self.closed = False
-        self.warnings = Warnings()
         self.outputs_collector = OutputsCollector()
         for tag, function in setup.summaries.items():
             self.outputs_collector.add(tag, function, HEAVY_SUMMARIES)
-        self.outputs_collector.add("weights", model_summaries, WEIGHT_SUMMARIES)
-        self._summaries = setup.summaries
+        self.outputs_collector.add("weights", Subject.weights, WEIGHT_SUMMARIES)
+        self._setup = setup
         self._summarised_step: int | None = None
         self._recorder: Recorder | None = None
         if run is not None:
-            self._recorder = Recorder(run, setup.options, self.warnings, measures_speed=True)
+            self._recorder = Recorder(run, setup.options, warnings, measures_speed=True)
             self._close_recorder = weakref.finalize(self, self._recorder.close)
-            self._recorder.begin(graph, settings or None)
         GRAPH_CREATED.send(self, iter_msg=None)
         SESS_STARTED.send(self, iter_msg=None)
 
@@ -66,83 +64,95 @@ class Session:
         self,
         step: int,
         values: Values,
+        subject: Subject | None = None,
         *,
         epoch: int | None = None,
         is_last: bool = False,
-        model: Any = None,
-        gradients: Any = None,
+        ends_epoch: bool = False,
     ) -> None:
-        message = IterationMessage(step, epoch=epoch, is_last=is_last, step_values=values)
-        self._send(message, model, gradients)
+        """A step's values, which N thins."""
+        message = IterationMessage(step, TRAIN, None, epoch, is_last, ends_epoch)
+        message.step_values = values
+        self._send(message, subject)
 
-    def epoch(
-        self,
-        step: int,
-        results: Values,
-        *,
-        epoch: int | None = None,
-        model: Any = None,
-        gradients: Any = None,
-    ) -> None:
-        message = IterationMessage(step, epoch=epoch, ends_epoch=True, epoch_values=results)
-        self._send(message, model, gradients)
+    def epoch(self, step: int, results: Values, subject: Subject | None = None) -> None:
+        self._send(IterationMessage(step, ends_epoch=True, epoch_values=results), subject)
 
-    def results(self, phase: str, step: int, values: Values, *, epoch: int | None = None) -> None:
+    def results(self, phase: str, step: int, values: Values) -> None:
         """A whole validation's or test's."""
-        message = IterationMessage(step, phase, epoch=epoch, is_last=True, step_values=values)
-        self._send(message, None, None)
+        self._send(IterationMessage(step, phase, is_last=True, step_values=values), None)
 
-    def due(self, step: int, *, is_last: bool = False) -> list[str]:
-        """The collections that a coming step is due for, so that a bridge can prepare them."""
-        if self._recorder is None:
-            return []
-        return self._recorder.due_collections(IterationMessage(step, is_last=is_last))
+    def write(self, folder: str, step: int, values: dict[str, Any], *, is_epoch: bool) -> None:
+        """What a framework has logged. All of it is written, under another tag if need be."""
+        if self._recorder is not None:
+            self._recorder.write(folder, step, values, is_epoch=is_epoch)
+        if folder in (VALID, TEST):
+            message = IterationMessage(step, folder, is_last=True, step_values=values)
+            self._send(message, None, is_written=True)
 
-    def summarise_last(self, step: int, model: Any) -> None:
-        """For a last step that was not known to be: its heavy summaries, if any are wanted."""
-        due = self.due(step, is_last=True)
-        is_wanted = WEIGHT_SUMMARIES in due or (HEAVY_SUMMARIES in due and self._summaries)
-        if is_wanted and self._summarised_step != step:
-            self.step(step, {}, is_last=True, model=model, gradients={})
+    def summarise(self, step: int, subject: Subject) -> None:
+        """Write the heavy summaries, for a bridge that knows them to be due."""
+        if self._recorder is not None:
+            values = flatten(self._functions_of(subject.model))
+            if self._setup.options.tensorboard_log_weights:
+                values |= _weight_summaries(subject)
+            self._recorder.write(TRAIN, step, values, is_epoch=False)
 
     def write_graph(self, graph: Any) -> None:
         if self._recorder is not None:
             self._recorder.write_graph(graph)
 
-    def close(self) -> None:
-        if not self.closed:
-            self.closed = True
-            if self._recorder is not None:
-                self._close_recorder()
-            SESS_FINISHED.send(self, iter_msg=None)
+    def write_settings(self, settings: Mapping[str, Any]) -> None:
+        if self._recorder is not None and settings:
+            self._recorder.write_settings(settings)
 
-    def _send(self, message: IterationMessage, model: Any, gradients: Any) -> None:
-        recorder = self._recorder
+    def launch_tensorboard(self) -> None:
+        if self._recorder is not None:
+            self._recorder.launch_tensorboard()
+
+    def close(self) -> None:
+        if self._recorder is not None:
+            self._close_recorder()
+        SESS_FINISHED.send(self, iter_msg=None)
+
+    def _send(
+        self, message: IterationMessage, subject: Subject | None, is_written: bool = False
+    ) -> None:
+        recorder = None if is_written else self._recorder
         ITER_STARTED.send(self, iter_msg=message)
-        has_heavy = model is not None or gradients is not None or self._summaries
-        if recorder is not None and has_heavy:
+        if recorder is not None and subject is not None:
             recorder.ask(self, message)
         if message.ops_to_run:
-            message.current_iter_output = self._answer(message, model, gradients)
+            message.current_iter_output = self._answer(message, subject)
         if recorder is not None:
             recorder.take(message)
         ITER_FINISHED.send(self, iter_msg=message)
 
-    def _answer(self, message: IterationMessage, model: Any, gradients: Any) -> dict[str, Any]:
-        asked, step = message.ops_to_run, message.current_iter
-        outputs: dict[str, Any] = {}
+    def _answer(self, message: IterationMessage, subject: Subject | None) -> dict[str, Any]:
+        asked, outputs = message.ops_to_run, {}
         if TF_SUMMARIES in asked:  # by a listener
             values = message.epoch_values if message.step_values is None else message.step_values
             outputs[TF_SUMMARIES] = evaluate(gather, values)
-        if message.phase != TRAIN:
+        if subject is None:
             return outputs
-        if HEAVY_SUMMARIES in asked and step != self._summarised_step:
-            functions = self._summaries.items()
-            outputs[HEAVY_SUMMARIES] = {tag: evaluate(each, model) for tag, each in functions}
+        if HEAVY_SUMMARIES in asked and message.current_iter != self._summarised_step:
+            outputs[HEAVY_SUMMARIES] = results = self._functions_of(subject.model)
+            has_failed = any(isinstance(result, Exception) for result in results.values())
+            if subject.model is not None or not has_failed:  # else a later call may bring a model
+                self._summarised_step = message.current_iter
         if WEIGHT_SUMMARIES in asked:
-            summaries = evaluate(model_summaries, model, gradients)
-            is_error = isinstance(summaries, Exception)
-            outputs[WEIGHT_SUMMARIES] = {"weights": summaries} if is_error else summaries
-        if HEAVY_SUMMARIES in asked or WEIGHT_SUMMARIES in asked:
-            self._summarised_step = step
+            outputs[WEIGHT_SUMMARIES] = _weight_summaries(subject)
         return outputs
+
+    def _functions_of(self, model: Any) -> dict[str, Any]:
+        if not self._setup.summaries:
+            return {}
+        with undisturbed(model):
+            return {tag: evaluate(each, model) for tag, each in self._setup.summaries.items()}
+
+
+def _weight_summaries(subject: Subject) -> Values:
+    try:
+        return subject.weights()
+    except Exception as error:
+        return {"weights": error}

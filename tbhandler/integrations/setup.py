@@ -10,8 +10,7 @@ from typing import Any
 from tbhandler.common.errors import ConfigError, suggest
 from tbhandler.common.paths import PathLike
 from tbhandler.common.values import boolean, keyword
-from tbhandler.config.any_engine import logger_keys
-from tbhandler.config.ini import read_ini
+from tbhandler.config.any_engine import logger_keys, read_shared
 from tbhandler.handler.options import PREFIX, TENSORBOARD_KEYS, LoggerOptions
 from tbhandler.handler.recorder import open_run
 from tbhandler.runs.run import OutputsByPhase, Run, checked_outputs
@@ -20,10 +19,12 @@ from tbhandler.summaries.settings import Setting, Settings
 
 SummaryFunctions = Mapping[str, Callable[[Any], Any]]
 _DEFAULTS = LoggerOptions()
+_EVERY_N = "tensorboard_every_n"
 _OWN_KEYWORDS = ("ini", "settings", "summaries", "is_chief", "outputs")
 _OTHER_LOGGERS_WORDS = {
     **dict.fromkeys(("name", "run_name", "version"), "tensorboard_run"),
     **dict.fromkeys(("log_dir", "logdir", "save_dir"), "model_dir"),
+    "evaluators": "evaluator",
 }
 
 
@@ -34,15 +35,23 @@ class Setup:
     summaries: SummaryFunctions
     is_chief: bool | None
     outputs: OutputsByPhase
+    is_every_n_given: bool
+
+    def with_options(self, **changes: Any) -> Setup:
+        return dataclasses.replace(self, options=dataclasses.replace(self.options, **changes))
 
     def open_run(
-        self, initial_iter: int, continues: str | None, is_chief: bool | None = None
+        self,
+        initial_iter: int,
+        continues: str | None,
+        is_chief: bool | None = None,
+        kind: type[Run] = Run,
     ) -> Run | None:
         """None if logging is off. `is_chief` is the framework's word, and the user's beats it."""
         if not self.options.is_on:
             return None
         is_chief = is_chief if self.is_chief is None else self.is_chief
-        return open_run(self.options, initial_iter, continues, is_chief, self.outputs)
+        return open_run(self.options, initial_iter, continues, is_chief, self.outputs, kind)
 
 
 def make_setup(
@@ -61,7 +70,7 @@ def make_setup(
     for name in keywords:
         if name not in TENSORBOARD_KEYS:
             raise ConfigError(f"there is no option {name}; {_hint(name)}")
-    in_file = {} if ini is None else logger_keys(read_ini(ini))
+    in_file = {} if ini is None else logger_keys(read_shared(ini))
     folder = model_dir or in_file.get("model_dir")
     if not folder:
         raise ConfigError("give a model_dir, or an ini file that sets one in [SYSTEM]")
@@ -69,11 +78,19 @@ def make_setup(
     options = dataclasses.replace(defaults, **in_file)
     return Setup(
         options.with_keywords(keywords),
-        {} if settings is None else Settings(settings).flat(),
+        _flat(settings),
         dict(summaries or {}),
         keyword("is_chief", is_chief, boolean, None),
         checked_outputs(outputs),
+        _EVERY_N in in_file or keywords.get(_EVERY_N) not in (None, ""),
     )
+
+
+def _flat(settings: object) -> dict[str, Setting]:
+    try:
+        return {} if settings is None else Settings(settings).flat()
+    except TypeError as error:
+        raise ConfigError(str(error)) from None
 
 
 def _hint(name: str) -> str:

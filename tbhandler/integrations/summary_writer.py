@@ -8,14 +8,17 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tbhandler.common.errors import SummaryError
 from tbhandler.common.paths import PathLike, safe_name
 from tbhandler.common.steps import as_step
 from tbhandler.common.warnings import Warnings
 from tbhandler.events.values import tensor_value
+from tbhandler.integrations.file_writer import FileWriter
 from tbhandler.protocol.collector import evaluate
 from tbhandler.runs.writer import StoredWriter
 from tbhandler.storage import Storage, locate, open_storage
@@ -70,6 +73,14 @@ class SummaryWriter:
         self._purged: set[str] = set()
         self._open("")
 
+    @property
+    def file_writer(self) -> FileWriter:
+        return FileWriter(self, partial(self._put, ""))
+
+    @property
+    def all_writers(self) -> dict[str, FileWriter]:
+        return {str(self.log_dir): self.file_writer}
+
     def get_logdir(self) -> PathLike:
         return self.log_dir
 
@@ -82,8 +93,8 @@ class SummaryWriter:
         new_style: bool = False,
         double_precision: bool = False,
     ) -> None:
-        writer = self._writers.get("") or self._open("")
-        writer.write(global_step or 0, {tag: scalar_value}, wall_time=walltime)
+        value = scalar_value if type(scalar_value) is float else _number(scalar_value)
+        self._put("", {tag: value}, global_step, walltime)
 
     def add_scalars(
         self,
@@ -94,7 +105,7 @@ class SummaryWriter:
     ) -> None:
         for tag, value in tag_scalar_dict.items():
             folder = _subfolder(f"{main_tag.replace('/', '_')}_{tag}")
-            self._open(folder).write(global_step or 0, {main_tag: value}, wall_time=walltime)
+            self._put(folder, {main_tag: _number(value)}, global_step, walltime)
 
     def add_hparams(
         self,
@@ -104,11 +115,12 @@ class SummaryWriter:
         run_name: str | None = None,
         global_step: Step = None,
     ) -> None:
-        folder = _subfolder(run_name or str(time.time()))
-        with self._open(folder) as writer:
-            del self._writers[folder]
-            row = Settings(hparam_dict, as_text=False)
-            writer.write(global_step or 0, {"_hparams_": row, **metric_dict})
+        folder = self._hparams_folder(run_name or str(time.time()))
+        values = {tag: _number(value) for tag, value in metric_dict.items()}
+        row = Settings(hparam_dict, as_text=False)
+        self._put(folder, {"_hparams_": row, **values}, global_step, None)
+        if folder and folder in self._writers:
+            self._writers.pop(folder).close()
 
     def add_tensor(
         self, tag: str, tensor: Any, global_step: Step = None, walltime: Time = None
@@ -174,6 +186,8 @@ class SummaryWriter:
         labels: Sequence[str] | None = None,
     ) -> None:
         labels = [labels] if isinstance(labels, str) else labels
+        if labels is not None and len(labels) != len(box_tensor):
+            labels = None  # as in PyTorch
         boxes = Boxes(_picture(img_tensor, dataformats), box_tensor, labels, rescale)
         self._write(tag, boxes, global_step, walltime)
 
@@ -256,7 +270,7 @@ class SummaryWriter:
         weights: Any = None,
         walltime: Time = None,
     ) -> None:
-        curve = PRCurve(labels, predictions, thresholds=num_thresholds, weights=weights)
+        curve = evaluate(_pr_curve, labels, predictions, num_thresholds, weights)
         self._write(tag, curve, global_step, walltime)
 
     def add_pr_curve_raw(
@@ -318,7 +332,29 @@ class SummaryWriter:
             self._storage, self._writers = None, {}
 
     def _write(self, tag: str, value: Any, step: Step = None, walltime: Time = None) -> None:
-        self._open("").write(step or 0, {tag: value}, wall_time=walltime)
+        self._put("", {tag: value}, step, walltime)
+
+    def _put(self, folder: str, values: Mapping[str, Any], step: Step, walltime: Time) -> None:
+        writer = self._writers.get(folder) or self._open(folder)
+        if type(step) is not int:
+            step = 0 if step is None else int(step)
+        try:
+            writer.write(step, values, wall_time=walltime)
+        except SummaryError as error:
+            # TensorBoard cannot show two kinds under one tag, and PyTorch does not refuse them.
+            moved = {f"{tag}/{kind}": values[tag] for tag, kind in error.second_kinds.items()}
+            if len(moved) < len(error.problems):
+                raise
+            writer.write(step, moved, wall_time=walltime)
+
+    def _get_file_writer(self) -> FileWriter:
+        return self.file_writer
+
+    def _hparams_folder(self, run_name: str) -> str:
+        """As in PyTorch, "." or the log folder's full path is the log folder itself."""
+        log_dir = locate(self.log_dir)
+        inside = os.path.relpath(os.path.join(log_dir, run_name), log_dir).replace(os.sep, "/")
+        return "" if inside == "." else _subfolder(inside)
 
     def _open(self, folder: str) -> Writer:
         if folder not in self._writers:
@@ -346,6 +382,20 @@ class SummaryWriter:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _number(value: Any) -> Any:
+    """PyTorch takes a number's text for the number."""
+    return evaluate(float, value) if isinstance(value, str | bytes) else value
+
+
+def _pr_curve(labels: Any, predictions: Any, thresholds: int, weights: Any) -> PRCurve:
+    """PyTorch takes any scores, and counts those that fall into one of its buckets."""
+    scores = to_numpy(predictions).squeeze()
+    buckets = np.floor(scores * (thresholds - 1))
+    is_counted = (buckets >= 0) & (buckets <= thresholds - 1)
+    weights = is_counted * (1.0 if weights is None else to_numpy(weights).squeeze())
+    return PRCurve(labels, np.nan_to_num(scores).clip(0, 1), thresholds=thresholds, weights=weights)
 
 
 def _subfolder(name: str) -> str:

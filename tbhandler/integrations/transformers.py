@@ -2,80 +2,148 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from tbhandler.common.errors import require
-from tbhandler.common.paths import PathLike
-from tbhandler.integrations.bridge import Bridge, without_phase
+from tbhandler.common.paths import PathLike, readable_name
+from tbhandler.integrations.bridge import Bridge, guarded
+from tbhandler.integrations.names import phase_named_by
 from tbhandler.integrations.setup import make_setup
-from tbhandler.runs.phases import TEST, VALID
+from tbhandler.runs.claims import is_version
+from tbhandler.runs.phases import TEST, TRAIN, VALID
+from tbhandler.tensors.shards import is_dtensor
 
 if not TYPE_CHECKING:
     require("transformers", "transformers")
     require("torch", "transformers")
 from transformers import TrainerCallback
 
-from tbhandler.integrations.torch_step import TorchStep
+from tbhandler.integrations.torch_steps import TorchSteps
 
 _STATE_KEY = "tbhandler"
-_NOT_METRICS = ("epoch", "_runtime", "_per_second", "_preparation_time")
+_TRAINERS_DEFAULT_INTERVAL = 500
+_IN_EVERY_LOG = ("epoch", "num_input_tokens_seen")
+_LABEL_TABLES = ("id2label", "label2id")  # which would be a column for each class
 
 
 class TensorBoardCallback(TrainerCallback):
-    """Logs the Trainer's loss, rate and evaluations. `options` are those of every bridge.
-
-    The loss reaches a callback only when the Trainer logs, so a due step makes it log.
-    """
+    """Writes whatever the Trainer logs, when it logs it. `options` are those of every bridge."""
 
     def __init__(self, model_dir: PathLike | None = None, **options: Any) -> None:
-        self.bridge = Bridge(make_setup(model_dir, **options))
-        self._step: Any = None
+        self._setup = make_setup(model_dir, **options)
+        self.bridge = Bridge(self._setup, kept_free=["loss"])
+        self._steps: TorchSteps | None = None
+        self._sets_interval = False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
+        self._stop()  # an error skips on_train_end
         # This part of the state goes into each checkpoint, and comes back with it.
-        reference = state.stateful_callbacks.get(_STATE_KEY, {}).get("run")
-        settings = args.to_dict() | {"model": getattr(model, "name_or_path", "")}
-        is_chief = None if state.is_world_process_zero else False
-        session = self.bridge.start(state.global_step, reference, settings, is_chief)
+        continues = state.stateful_callbacks.get(_STATE_KEY, {}).get("run")
+        self._configure(args, state, continues)
+        self.bridge.start(state.global_step, continues, _is_chief(state))
         state.stateful_callbacks[_STATE_KEY] = {"run": self.bridge.reference}
-        if self._step is not None:  # an interrupt skips on_train_end
-            self._step.close()
-        self._step = TorchStep(self.bridge, session, model)
+        self.bridge.write_settings(args.to_dict() | _model_settings(model))
+        is_split = bool(args.fsdp or args.deepspeed) and not any(
+            map(is_dtensor, model.parameters())
+        )
+        self._steps = TorchSteps(
+            self.bridge, model, may_watch=not args.torch_compile, is_split=is_split
+        )
 
-    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._step.begin(is_last=state.global_step + 1 >= state.max_steps)
+    @guarded
+    def on_pre_optimizer_step(
+        self, args: Any, state: Any, control: Any, optimizer: Any, **_: Any
+    ) -> None:
+        if self._steps is not None:
+            self._steps.begin(is_last=state.global_step + 1 >= state.max_steps)
+            self._steps.call_inside(optimizer, before=self._steps.keep_unscaled_gradients)
 
-    def on_pre_optimizer_step(self, *_: Any, optimizer: Any, **__: Any) -> None:
-        self._step.before_update(optimizer)
-
+    @guarded
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._step.after_batch()
-        if self._step.is_due:
-            control.should_log = True
-        if not control.should_log:
-            self._step.finish(int(state.epoch or 0))
+        step = state.global_step
+        if self._sets_interval:
+            is_due, _is_heavy_due = self.bridge.due(step)
+            if is_due or (args.logging_strategy == "steps" and step % state.logging_steps == 0):
+                control.should_log = is_due or (step == 1 and args.logging_first_step)
+        if self._steps is not None:
+            self._steps.finish(step, {}, int(state.epoch or 0))
 
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if control.should_training_stop and self.bridge.setup.options.is_on:  # get the last loss
-            control.should_log = True
-
+    @guarded
     def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
-        if self.bridge.session is None or any(key.endswith("_runtime") for key in logs):
-            return  # an evaluation, or the summary of the whole training
-        values = {key: value for key, value in logs.items() if key != "epoch"}
-        if self._step.is_open and state.global_step > self.bridge.step:
-            self._step.add_batch(values)
-            self._step.finish(int(state.epoch or 0))
-        else:
-            self.bridge.session.step(state.global_step, values)
+        self._write(args, state, _by_phase(logs))
 
-    def on_evaluate(self, args: Any, state: Any, control: Any, metrics: Any, **_: Any) -> None:
-        if state.global_step and self.bridge.session is None and args.load_best_model_at_end:
-            return  # the model is no longer that of the last step
-        kept = {k: v for k, v in metrics.items() if not k.endswith(_NOT_METRICS)}
-        is_test = all(key.startswith("test_") for key in kept)
-        self.bridge.results(TEST if is_test else VALID, without_phase(kept))
+    @guarded
+    def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **_: Any) -> None:
+        self._write(args, state, _by_phase(metrics, unnamed_evaluation=TEST))
 
-    def on_train_end(self, *_: Any, **__: Any) -> None:
-        self._step.close(completed=True)
+    @guarded
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._steps is not None and not _has_best_model(args, state):
+            self._steps.summarise()  # if the last step came unforeseen
+        self._stop()
+
+    def _configure(self, args: Any, state: Any, continues: str | None) -> None:
+        options = self._setup.options
+        changes: dict[str, Any] = {}
+        is_left_at_default = args.logging_steps == _TRAINERS_DEFAULT_INTERVAL
+        is_by_steps = args.logging_strategy == "steps"
+        self._sets_interval = options.is_on and (
+            self._setup.is_every_n_given or (is_by_steps and is_left_at_default)
+        )
+        if options.is_on and is_by_steps and not self._sets_interval:
+            changes["tensorboard_every_n"] = max(int(state.logging_steps), 1)
+        if options.tensorboard_run is None and args.run_name not in (None, "", args.output_dir):
+            name = readable_name(args.run_name)
+            if continues is None or is_version(continues.partition("/")[0], name):
+                changes["tensorboard_run"] = name
+        self.bridge.configure(**changes)
+
+    def _write(self, args: Any, state: Any, by_phase: Mapping[str, Mapping[str, Any]]) -> None:
+        bridge, step = self.bridge, state.global_step
+        if not bridge.is_training:
+            if bridge.reference is None:
+                self._configure(args, state, None)
+            bridge.open_for_results(is_chief=_is_chief(state))
+            step = state.best_global_step if _has_best_model(args, state) else step
+        for phase, values in by_phase.items():
+            bridge.log(phase, step, bridge.tags(phase, values))
+        if not bridge.is_training:
+            bridge.stop()
+
+    def _stop(self) -> None:
+        if self._steps is not None:
+            self._steps.close()
+        self._steps = None
         self.bridge.stop()
+
+
+def _by_phase(logs: Mapping[str, Any], unnamed_evaluation: str = VALID) -> dict[str, Any]:
+    """Each key goes by its prefix. An evaluation is known by its runtime, whatever its prefix."""
+    runtimes = [key for key in logs if key.endswith("_runtime")]
+    prefixes = tuple(key.removesuffix("runtime") for key in runtimes)
+    by_phase: dict[str, dict[str, Any]] = defaultdict(dict)
+    for key, value in logs.items():
+        if key not in _IN_EVERY_LOG:
+            unnamed = unnamed_evaluation if key.startswith(prefixes) else TRAIN
+            by_phase[phase_named_by(key) or unnamed][key] = value
+    main_phase = TRAIN if TRAIN in by_phase else next(iter(by_phase), TRAIN)
+    by_phase[main_phase] |= {key: logs[key] for key in _IN_EVERY_LOG if key in logs}
+    return by_phase
+
+
+def _model_settings(model: Any) -> dict[str, Any]:
+    config = getattr(model, "config", None)
+    fields = config.to_dict() if hasattr(config, "to_dict") else {}  # type: ignore[union-attr]
+    kept = {name: value for name, value in fields.items() if name not in _LABEL_TABLES}
+    return {"model": getattr(model, "name_or_path", ""), "config": kept}
+
+
+def _has_best_model(args: Any, state: Any) -> bool:
+    """Whether the end of training loads a checkpoint."""
+    return bool(args.load_best_model_at_end and state.best_model_checkpoint)
+
+
+def _is_chief(state: Any) -> bool | None:
+    return None if state.is_world_process_zero else False

@@ -52,7 +52,7 @@ class OutputsCollector:
         A source that raises yields its exception, which the handler reports under its tag.
         """
         outputs: dict[str, dict[str, Any]] = {}
-        for collection, sources in message.ops_to_run.items():
+        for collection, sources in getattr(message, "ops_to_run", {}).items():
             values = outputs[collection] = {}
             for tag, source in sources.items() if isinstance(sources, Mapping) else ():
                 if self._phases.get((collection, tag), message.phase) == message.phase:

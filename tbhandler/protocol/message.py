@@ -81,10 +81,11 @@ def complete(message: Message | None) -> IterationMessage:
         step = message.current_iter
         if type(step) is int and step.bit_length() < 64:
             return message
-    if message is None or not hasattr(message, "current_iter") or not hasattr(message, "phase"):
-        raise MessageError(
-            "a signal came with no message; expected iter_msg=, with current_iter and phase"
-        )
+    if message is None:
+        raise MessageError("a signal came with no message; expected iter_msg=")
+    for name in ("current_iter", "phase"):
+        if not hasattr(message, name):
+            raise MessageError(f"a message has no attribute {name}, so its values are left out")
     return IterationMessage(
         current_iter=checked_step(message.current_iter),
         phase=message.phase,

@@ -14,7 +14,7 @@ from tbhandler.common.errors import ConfigError, NoLogsError, require, suggest
 from tbhandler.common.paths import PathLike, whole_file
 from tbhandler.reading.runs import check_tags, group_runs
 from tbhandler.reading.scalars import FolderScalars, read_folders
-from tbhandler.runs.phases import TRAIN, VALID
+from tbhandler.runs.phases import TEST, TRAIN, VALID
 
 MAX_PANELS = 60
 _PANEL_INCHES = (4.6, 3.2)
@@ -22,6 +22,7 @@ _MOST_MARKERS = 60
 _STYLES: dict[str, dict[str, Any]] = {
     TRAIN: {"linewidth": 1.2},
     VALID: {"linewidth": 1.2, "linestyle": "--", "marker": "o", "markersize": 3.5},
+    TEST: {"linestyle": "none", "marker": "*", "markersize": 9},
 }
 _RESUME_STYLE: dict[str, Any] = {"linestyle": ":", "linewidth": 1.2}
 _LOOK = {
@@ -105,7 +106,7 @@ def _draw_curve(
     if not len(steps):
         return
     style = _STYLES[phase] | {"color": colour, "markevery": math.ceil(len(steps) / _MOST_MARKERS)}
-    if len(steps) == 1:
+    if len(steps) == 1 and phase != TEST:
         style["marker"] = "."
     if smoothing:
         panel.plot(steps, values, color=colour, alpha=0.2, linewidth=0.8)

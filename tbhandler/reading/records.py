@@ -13,6 +13,7 @@ from tbhandler.events.reader import Source, read_events
 from tbhandler.events.resume import starts_again
 from tbhandler.events.values import HISTOGRAMS, HPARAMS, IMAGES, TEXT, Value, array_of, kind_of
 from tbhandler.reading.logs import Tags, as_tag_set, open_logs
+from tbhandler.summaries.settings import stored_settings
 from tbhandler.summaries.text import Text
 
 
@@ -99,13 +100,7 @@ def _texts(value: Value) -> Iterable[str]:
 
 
 def _settings(value: Value) -> Iterable[dict[str, Any]]:
-    from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
-
-    about = HParamsPluginData.FromString(value.metadata.plugin_data.content)
-    stored = sorted(about.session_start_info.hparams.items())
-    settings = {
-        key: getattr(item, item.WhichOneof("kind") or "string_value") for key, item in stored
-    }
+    settings = stored_settings(value)
     return [settings] if settings else []
 
 

@@ -1,4 +1,4 @@
-"""Event folders, grouped into runs with a training and a validation side."""
+"""Event folders, grouped into runs with their phases."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 from tbhandler.common.errors import ConfigError, suggest
 from tbhandler.reading.scalars import FolderScalars
-from tbhandler.runs.phases import TRAIN, VALID
+from tbhandler.runs.phases import OTHER_AXES, TEST, TRAIN, VALID
 
-_PHASES = {TRAIN: TRAIN, "train": TRAIN, VALID: VALID, "eval": VALID}
+_PHASES = {TRAIN: TRAIN, "train": TRAIN, VALID: VALID, "eval": VALID, TEST: TEST}
 
 
 def run_and_phase(folder: str) -> tuple[str, str | None]:
@@ -23,6 +23,8 @@ def group_runs(folders: dict[str, FolderScalars]) -> dict[str, dict[str, FolderS
     runs: dict[str, dict[str, FolderScalars]] = defaultdict(dict)
     for name, folder in folders.items():
         run, phase = run_and_phase(name)
+        if phase is None and posixpath.basename(name) in OTHER_AXES.values():
+            continue
         phases = runs[run]
         if len(folder.step):
             (runs[name] if (phase or TRAIN) in phases else phases)[phase or TRAIN] = folder

@@ -84,13 +84,21 @@ def claim_run(storage: Storage, area: str, name: str | None, continues: str | No
     return claim
 
 
-def _create(storage: Storage, area: str, name: str | None) -> Iterator[str]:
-    """Create new runs one by one. A name is new if neither logs nor checkpoints have it."""
-    other_area = MODELS if area == LOGS else LOGS
-    taken = [*versions(storage, area, name), *versions(storage, other_area, name)]
+def free_names(storage: Storage, name: str | None) -> Iterator[str]:
+    """The names that new runs would get, in order. Neither logs nor checkpoints have them."""
+    taken = [*versions(storage, LOGS, name), *versions(storage, MODELS, name)]
     numbers = [int(run) if name is None else int(run[len(name) + 1 :] or 0) for run in taken]
     for number in itertools.count(max(numbers, default=-1) + 1):
-        run = str(number) if name is None else f"{name}.{number}" if number else name
+        if name is None:
+            yield str(number)
+        else:
+            yield f"{name}.{number}" if number else name
+
+
+def _create(storage: Storage, area: str, name: str | None) -> Iterator[str]:
+    """Create new runs one by one."""
+    other_area = MODELS if area == LOGS else LOGS
+    for run in free_names(storage, name):
         if storage.create(f"{area}/{run}") and not storage.exists(f"{other_area}/{run}"):
             yield run
 

@@ -9,6 +9,8 @@ import sys
 from tbhandler.common.errors import ConfigError
 from tbhandler.common.values import boolean, keyword
 
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK")
+
 
 def detect_chief(is_chief: bool | str | None = None) -> bool:
     """True unless a framework says that this process is another worker of one job.
@@ -22,18 +24,24 @@ def detect_chief(is_chief: bool | str | None = None) -> bool:
     if distributed and distributed.is_available() and distributed.is_initialized():
         return bool(distributed.get_rank() == 0)
     jax = sys.modules.get("jax")
-    if jax and jax.distributed.is_initialized():
+    if jax and hasattr(jax.distributed, "is_initialized") and jax.distributed.is_initialized():
         return bool(jax.process_index() == 0)
-    if "TORCHELASTIC_RUN_ID" in os.environ:
-        return os.environ.get("RANK", "0") == "0"
+    if _was_launched_as_a_worker():
+        return all(os.environ.get(name, "0") == "0" for name in _RANK_VARIABLES)
     return _is_tensorflow_chief(os.environ.get("TF_CONFIG") or "{}")
+
+
+def _was_launched_as_a_worker() -> bool:
+    """By torchrun, Lightning, Fabric, Accelerate or DeepSpeed, before any process group exists."""
+    has_peers = "MASTER_ADDR" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+    return has_peers or "TORCHELASTIC_RUN_ID" in os.environ
 
 
 def _is_tensorflow_chief(text: str) -> bool:
     try:
         config = json.loads(text)
         cluster, task = config.get("cluster"), config.get("task")
-        if not cluster or not task:
+        if not cluster or not task or task["type"] == "evaluator":  # which is a job of its own
             return True
         chief_type = next((name for name in ("chief", "master") if name in cluster), "worker")
         return bool(task["type"] == chief_type and int(task.get("index", 0)) == 0)

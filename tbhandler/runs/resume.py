@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -22,22 +23,17 @@ class Resume:
 
     def __init__(self, file: EventFile, sources: Sequence[Source], first_stale_step: int) -> None:
         self._file = file
-        self._earlier = EarlierEvents(sources)
+        self.earlier = EarlierEvents(sources, first_stale_step)
         self._first_stale_step = first_stale_step
         self._graph: Event | None = None
         self._awaits_first_point = False
         self._followers: Sequence[Resume] = ()
         self._supersede()
 
-    @property
-    def kinds(self) -> dict[str, str]:
-        """What each earlier tag holds."""
-        return {tag: kind for tag, kind in self._earlier.kinds.items() if kind}
-
     def lead(self, followers: Sequence[Resume]) -> None:
-        """If the first point here comes before the announced step, all go back to its step.
+        """From now on, a first point that repeats an earlier one supersedes from its own step.
 
-        A follower also goes back by itself, if its own first point would repeat an earlier one.
+        If that happens here, the followers go back as well.
         """
         self._followers = followers
         for resume in (self, *followers):
@@ -55,8 +51,8 @@ class Resume:
         values = event.summary.value
         if all(kind_of(value) in _KINDS_WITHOUT_A_CURVE for value in values):
             return
-        repeats = any(self._earlier.reaches(value.tag, event.step) for value in values)
-        if self._followers or repeats:
+        standing = self.earlier.standing_steps
+        if any(standing.get(value.tag, -math.inf) >= event.step for value in values):
             for resume in (self, *self._followers):
                 resume._go_back_to(event.step)
         self._awaits_first_point = False
@@ -64,12 +60,13 @@ class Resume:
     def _go_back_to(self, step: int) -> None:
         if self._awaits_first_point and step < self._first_stale_step:
             self._first_stale_step = step
+            self.earlier.cut_back(step)
             self._supersede()
             if self._graph is not None:
                 self.append(self._graph)
 
     def _supersede(self) -> None:
-        for marker in self._earlier.markers(self._first_stale_step):
+        for marker in self.earlier.markers(self._first_stale_step):
             self._write(marker)
         with suppress(OSError):
             supersede_embeddings(self._file.folder, self._first_stale_step)

@@ -17,6 +17,7 @@ from tbhandler.common.warnings import Warnings
 from tbhandler.runs.claims import LOGS, claim_run, run_to_continue
 from tbhandler.runs.phases import PHASES, TEST, TRAIN, VALID
 from tbhandler.runs.ranks import detect_chief
+from tbhandler.runs.resume import Resume
 from tbhandler.runs.writer import StoredWriter
 from tbhandler.storage import Storage, open_storage, writing_to
 from tbhandler.summaries.graphs.graph import Graph
@@ -74,11 +75,11 @@ class Run:
 
     @property
     def training(self) -> Writer:
-        return self._writers[TRAIN]
+        return self.writer(TRAIN)
 
     @property
     def validation(self) -> Writer:
-        return self._writers[VALID]
+        return self.writer(VALID)
 
     @property
     def test(self) -> Writer:
@@ -94,6 +95,11 @@ class Run:
     def writer(self, folder: str) -> Writer:
         """The writer of a phase, by the phase's name."""
         return self._writers.get(folder) or self._open(folder)
+
+    def earlier_steps(self, folder: str) -> Mapping[str, int]:
+        """For each tag that earlier attempts left in a phase's folder, its last step there."""
+        writer = self.writer(folder)
+        return writer.earlier.standing_steps if isinstance(writer, StoredWriter) else {}
 
     def write_graph(self, graph: Any) -> None:
         """Give training and validation a `Graph`, or what `Graph` takes without a sample input."""
@@ -134,15 +140,19 @@ class Run:
         self.name, self.path = claim.name, storage.locate(f"{LOGS}/{claim.name}")
 
     def _open_phases(self) -> None:
+        training, *others = self._open_resumed()
+        if training is not None:
+            training.lead([resume for resume in others if resume is not None])
+
+    def _open_resumed(self) -> list[Resume | None]:
+        """Open the phases, and supersede their points after `initial_iter`."""
         phases = [TRAIN, VALID]
         test_folder = f"{LOGS}/{self.name}/{TEST}"
         if self.initial_iter and self._storage is not None and self._storage.exists(test_folder):
-            phases.append(TEST)  # it may have stale points too
+            phases.append(TEST)
         first_stale_step = self.initial_iter + 1 if self.initial_iter else None
         writers = [self._open(phase, first_stale_step) for phase in phases]
-        training, *others = (w.resume if isinstance(w, StoredWriter) else None for w in writers)
-        if training is not None:
-            training.lead([resume for resume in others if resume is not None])
+        return [writer.resume if isinstance(writer, StoredWriter) else None for writer in writers]
 
     def _open(self, folder: str, first_stale_step: int | None = None) -> Writer:
         with self._lock:  # two threads must not give one folder two files
@@ -191,9 +201,26 @@ class Run:
         self.close()
 
 
+class FrameworkRun(Run):
+    """For a framework, whose `initial_iter` is exact: no early point supersedes anything more."""
+
+    def _open_phases(self) -> None:
+        self._open_resumed()
+
+
+class ScoredRun(Run):
+    """Opened only to add results. It supersedes nothing, and opens a folder at its first use."""
+
+    def _open_phases(self) -> None:
+        pass
+
+
 def checked_outputs(outputs: OutputsByPhase | None) -> dict[str, list[Output]]:
     if outputs is None:
         return {}
     if not isinstance(outputs, Mapping) or not outputs.keys() <= set(PHASES):
         raise ConfigError(f"outputs must map phases to lists; the phases are {', '.join(PHASES)}")
-    return {phase: list(listed) for phase, listed in outputs.items()}
+    return {
+        phase: [listed] if hasattr(listed, "write") else list(listed)  # type: ignore[list-item]
+        for phase, listed in outputs.items()
+    }

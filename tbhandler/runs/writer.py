@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 from tbhandler.common.warnings import Warnings
 from tbhandler.events.file import EventFile
+from tbhandler.events.resume import EarlierEvents
 from tbhandler.runs.resume import Resume
 from tbhandler.storage import Storage
 from tbhandler.writing.outputs import Output
@@ -29,23 +31,28 @@ class StoredWriter(Writer):
         outputs: Iterable[Output] = (),
         filename_suffix: str = "",
     ) -> None:
-        sources = storage.sources(folder)
-        self._last_stored_name = sources[-1].name if sources else ""
+        self._sources = storage.sources(folder)
         self._warnings = warnings
         self.resume: Resume | None = None
         local = storage.folder_for_events(folder)
         super().__init__(local, outputs=outputs, filename_suffix=filename_suffix)
         if self.event_file is not None:
             storage.event_files.add(self.event_file)
-            if sources and first_stale_step is not None:
-                self.resume = Resume(self.event_file, sources, first_stale_step)
-                self._kinds.update(self.resume.kinds)
+            if self._sources and first_stale_step is not None:
+                self.resume = Resume(self.event_file, self._sources, first_stale_step)
+                self._kinds.update((tag, kind) for tag, kind in self.earlier.kinds.items() if kind)
+
+    @cached_property
+    def earlier(self) -> EarlierEvents:
+        """What the folder held before this writer came."""
+        return EarlierEvents(self._sources) if self.resume is None else self.resume.earlier
 
     def _new_warnings(self) -> Warnings:
         return self._warnings
 
     def _open(self, folder: Path, suffix: str) -> EventFile:
-        return EventFile(folder, self._warnings, after=self._last_stored_name, suffix=suffix)
+        after = self._sources[-1].name if self._sources else ""
+        return EventFile(folder, self._warnings, after=after, suffix=suffix)
 
     def _append(self, event: Event) -> None:
         if self.resume is None:
@@ -55,4 +62,4 @@ class StoredWriter(Writer):
 
     def __getstate__(self) -> dict[str, Any]:
         """Only the original may supersede anything."""
-        return super().__getstate__() | {"resume": None}
+        return super().__getstate__() | {"resume": None, "_sources": []}

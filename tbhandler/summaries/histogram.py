@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,16 +31,23 @@ class Histogram(Summary):
         self.data = data
         self.buckets = buckets
 
-    def encode(self, tag: str) -> list[Value]:
+    def encode(self, tag: str) -> Sequence[Value]:
+        counted = self._count()
+        return CountedHistogram(*counted).encode(tag) if counted else []
+
+    def counted(self) -> Summary:
+        """The same histogram, which no longer needs its data."""
+        counted = self._count()
+        return CountedHistogram(*counted) if counted else Histogram([])
+
+    def _count(self) -> tuple[np.ndarray, np.ndarray] | None:
         data = to_numpy(self.data)
         if isinstance(self.buckets, int | np.integer):
             if not 1 <= self.buckets <= MAX_BUCKETS:
                 raise ValueError(f"got buckets={self.buckets}; expected 1 to {MAX_BUCKETS:,}")
-            counted = _count_equal_buckets(data, int(self.buckets))
-        else:
-            counts, edges = np.histogram(data[np.isfinite(data)], to_numpy(self.buckets))
-            counted = (edges, counts) if data.size else None
-        return CountedHistogram(*counted).encode(tag) if counted else []
+            return _count_equal_buckets(data, int(self.buckets))
+        counts, edges = np.histogram(data[np.isfinite(data)], to_numpy(self.buckets))
+        return (edges, counts) if data.size else None
 
 
 class CountedHistogram(Summary):

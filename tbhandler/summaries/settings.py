@@ -22,7 +22,7 @@ from tbhandler.summaries.base import Summary
 from tbhandler.summaries.text import Table
 from tbhandler.tensors.arrays import to_numpy
 
-SESSION_TAG = "_hparams_/session_start_info"
+SESSION_TAG, EXPERIMENT_TAG = "_hparams_/session_start_info", "_hparams_/experiment"
 MASK = "***"
 Setting = bool | float | str
 
@@ -67,6 +67,15 @@ class Settings(Summary):
         table = Table({"setting": list(flat), "value": list(flat.values())})
         row = tensor_value(SESSION_TAG, HPARAMS, np.zeros((), "f4"), about)
         return [*table.encode(tag), row] if self.as_text else [row]
+
+
+def stored_settings(value: Value) -> dict[str, Any]:
+    """Those in a stored row of the HParams tab."""
+    from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+    about = HParamsPluginData.FromString(value.metadata.plugin_data.content)
+    stored = sorted(about.session_start_info.hparams.items())
+    return {key: getattr(item, item.WhichOneof("kind") or "string_value") for key, item in stored}
 
 
 def is_secret(key: str) -> bool:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tbhandler.tensors.shards import whole
+
 MAX_ELEMENTS = 1 << 30
 
 
@@ -55,11 +57,13 @@ def to_numpy(value: Any) -> np.ndarray:
         check_size((len(value), *np.shape(value[0])) if hasattr(value[0], "shape") else ())
         return np.stack([to_numpy(item) for item in value])
     check_size(getattr(value, "shape", ()))
+    value = whole(value)
     array = _torch_to_numpy(value) if is_torch(value) else np.asarray(value)
     if array.dtype.type.__module__ == "ml_dtypes":  # bfloat16, float8 and the like
         return array.astype(np.float32)
     if array.dtype.kind not in "biuf":
-        raise TypeError(f"got {type(value).__name__} of {array.dtype.name}; expected real numbers")
+        kind = f" of {array.dtype.name}" if array.dtype.kind == "c" else ""
+        raise TypeError(f"got {type(value).__name__}{kind}; expected real numbers in an array")
     return array
 
 

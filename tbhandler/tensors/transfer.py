@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 from tbhandler.tensors.arrays import is_instance, is_torch
+from tbhandler.tensors.shards import whole
 
 _NOT_REAL_NUMBERS = ("complex", "string", "variant")
 _frameworks: dict[type, str] = {}
@@ -81,6 +82,7 @@ def _fetch(framework: str, tensors: list[Any]) -> list[float]:
 
 def _fetch_torch(tensors: list[Any]) -> list[float]:
     torch = sys.modules["torch"]
+    tensors = [tensor if type(tensor) is torch.Tensor else whole(tensor) for tensor in tensors]
     if any(tensor.ndim or tensor.dtype is not torch.float32 for tensor in tensors):
         if any(tensor.is_complex() for tensor in tensors):
             raise TypeError

@@ -29,6 +29,10 @@ _FLOAT32_MAX = 3.4028235677973366e38
 _MAX_CACHED_TAGS = 20_000
 
 
+class _SecondKind(Exception):
+    """Its arguments are the reason, and the value's kind."""
+
+
 class Writer:
     """Writes summaries to one local folder. What `write` has returned from is in the file.
 
@@ -127,11 +131,13 @@ class Writer:
         if only_scalars and self._write_known_scalars(step, wall_time, gathered):
             return
         event = Event(wall_time=wall_time, step=as_step(step))
-        written, problems = {}, {}
+        written, problems, second_kinds = {}, {}, {}
         for tag, value in gathered.items():
             try:
                 self._add(event, tag, value)
                 written[tag] = math.nan if value is None else value
+            except _SecondKind as error:
+                problems[tag], second_kinds[tag] = error.args
             except Exception as error:
                 is_plain = type(error) in (ValueError, TypeError)
                 problems[tag] = str(error) if is_plain else f"{type(error).__name__}: {error}"
@@ -142,7 +148,7 @@ class Writer:
         self._warn_if_not_finite(step, {tag: gathered[tag] for tag in written})
         self._feed_outputs(step, written)
         if problems:
-            raise SummaryError(problems)
+            raise SummaryError(problems, second_kinds)
 
     def _add(self, event: Event, tag: str, value: Any) -> None:
         if isinstance(value, Exception):
@@ -175,7 +181,8 @@ class Writer:
     def _hold_to_one_kind(self, tag: str, kind: str) -> None:
         held = self._kinds.setdefault(tag, kind)
         if kind and held != kind:
-            raise ValueError(f"the tag holds {held}, so it cannot take {kind}; use another tag")
+            why = f"the tag holds {held}, so it cannot take {kind}; use another tag"
+            raise _SecondKind(why, kind)
 
     def _append(self, event: Event) -> None:
         if self.event_file is not None:

@@ -87,6 +87,13 @@ def test_listed_handlers_get_their_keys_the_sender_and_its_own_signals(capsys):
     assert capsys.readouterr().err == "step 5 training: loss 2\n"
 
 
+def test_an_engines_flags_and_repeated_keys_pass_and_defaults_count():
+    text = INI.replace("model_dir = out\n", "").replace("name = unet", "flag\npath = a\npath = b")
+    from_ini("[DEFAULT]\nmodel_dir = out\ntensorboard_every_n = 1\n" + text)
+    Sender().train(range(1, 6))
+    assert steps("out") == [5]
+
+
 def test_leaving_it_off_the_list_switches_it_off():
     (console,) = from_ini(INI.replace("model_dir = out\n", ""), "console_logger")
     Sender().train(range(1, 6))
@@ -99,6 +106,9 @@ def test_leaving_it_off_the_list_switches_it_off():
         (INI + "tensorboard_evry_n = 1", None, "line 17: .*did you mean tensorboard_every_n"),
         (INI + "tensorbord_launch = 1", None, "line 17: .*did you mean tensorboard_launch"),
         (INI + "tensorboard_launch = 2", None, "line 17: .*expected true or false"),
+        (INI + "tensorboard_every_n = 1", None, "line 17: tensorboard_every_n is given twice"),
+        (INI + "tensorboard_launch", None, "line 17: expected `key = value`"),
+        (INI + "event_handler = console_logger", None, r"line 17: .*belongs in \[SYSTEM\]"),
         (INI + "[LOG]\ntensorboard_run = a", None, r"line 18: .*belongs in \[TRAINING\]"),
         (INI + "[tensorboard_logger]\nlog = 1", None, "line 18: .*has no key log"),
         (INI.replace("workers", "event_handlers"), None, "line 4: .*did you mean event_handler"),

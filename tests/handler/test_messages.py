@@ -64,7 +64,7 @@ def test_test_batches_make_one_weighted_mean_in_their_own_folder():
         ({"phase": tb.VALID}, "the sender gave none at step 1"),
         ({"phase": tb.VALID, "current_iter_output": {"summaries": 3.0}}, "got a float"),
         ({"phase": tb.VALID, "current_iter_output": {"summaries": b"\xff"}}, "'summaries'"),
-        ({"phase": tb.VALID, "step_values": {}, "batch_size": "four"}, "four"),
+        ({"phase": tb.VALID, "step_values": {}, "batch_size": "four"}, "batch_size is 'four'"),
         ({"step_values": np.ones(3)}, "got a ndarray as values"),
         (None, "expected iter_msg="),
     ],

@@ -31,11 +31,12 @@ class Recipe:
         """By step: the training loss, the head's gradient, and the validation loss."""
         body, head = BODY.astype(float), HEAD.astype(float)
         losses, gradients, validation = {}, {}, {}
-        size = BATCH * self.accumulation
+        size, self.last_batch_losses = BATCH * self.accumulation, {}
         for _ in range(self.epochs):
             for x, y in zip(X.reshape(-1, size, 3), Y.reshape(-1, size, 1), strict=True):
                 step, error = len(losses) + 1, x @ body @ head - y
                 losses[step], slope = np.mean(error**2), 2 * error / size
+                self.last_batch_losses[step] = np.mean(error[-BATCH:] ** 2)
                 gradients[step] = (x @ body).T @ slope
                 body = body - RATE * x.T @ slope @ head.T * (not self.frozen)
                 head = head - RATE * gradients[step]

@@ -1,4 +1,7 @@
+import copy
 import os
+import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,7 +9,7 @@ import pytest
 import tbhandler as tb
 from tests.integrations.recipe import Recipe, X, Y
 from tests.support.logs import curve, names, steps, values
-from tests.support.processes import ROOT, finish, start
+from tests.support.processes import ROOT, finish, free_port, script, start
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TRAINING = "out/logs/0/training"
@@ -26,7 +29,11 @@ def callback(kit, every_n=4, **options):
 @pytest.mark.skipif("KERAS_TESTS_INSIDE" in os.environ, reason="this is that run")
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_the_other_back_ends(backend):
-    files = ROOT / "tests/integrations/test_every_bridge.py", __file__
+    files = (
+        ROOT / "tests/integrations/test_every_bridge.py",
+        __file__,
+        Path(__file__).parent / "conformance",
+    )
     variables = {"KERAS_BACKEND": backend, "KERAS_TESTS_INSIDE": "1"}
     options = "-q", "-k", "keras", "--basetemp=inner", "-p", "no:cacheprovider", "--tb=short"
     assert " passed" in finish(start("-m", "pytest", *options, *files, env=variables)).stdout
@@ -41,8 +48,8 @@ def test_unfreeze_compile_again_and_fit_on(kit, initial_epoch):
     model.compile(kit.keras.optimizers.Adam(0.5), "mse")
     kit.fit(model, initial_epoch + 1, callback(kit), initial_epoch=initial_epoch)
     kit.fit(model, 1, callback(kit))
-    assert steps(TRAINING) == [4, 8, 12, 16, 18, 20, 24] and names("out/logs") == ["0", "1"]
-    assert values(TRAINING, "learning_rate")[2:4] == pytest.approx([0.05, 0.5])
+    assert steps(TRAINING) == [4, 6, 8, 12, 16, 18, 20, 24] and names("out/logs") == ["0", "1"]
+    assert values(TRAINING, "learning_rate")[3:5] == pytest.approx([0.05, 0.5])
 
 
 def test_backup_and_restore(kit):
@@ -53,7 +60,7 @@ def test_backup_and_restore(kit):
     with pytest.raises(KeyboardInterrupt):
         attempt(kit.Interrupt(9))
     attempt()
-    assert steps(TRAINING) == [4, 8, 12, 16, 18] and names("out/logs") == ["0"]
+    assert steps(TRAINING) == [4, 6, 8, 12, 16, 18] and names("out/logs") == ["0"]
 
 
 def test_steps_per_execution(kit):
@@ -70,7 +77,7 @@ def test_a_dataset_of_unknown_length_and_metrics(kit):
     data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(2).filter(lambda *_: True)
     model = kit.build(metrics=[kit.keras.metrics.RootMeanSquaredError("rmse")])
     model.fit(data, epochs=3, shuffle=False, verbose=0, callbacks=[callback(kit, 7)])
-    assert steps(TRAINING) == [7, 14, 18]
+    assert steps(TRAINING) == [6, 7, 12, 14, 18]
     assert values(TRAINING, "rmse") == pytest.approx(np.sqrt(values(TRAINING)), 1e-3)
 
 
@@ -123,3 +130,135 @@ def test_a_custom_step_with_its_own_optimizers(kit):
     model.compile()
     kit.fit(model, 1, callback(kit, 2), validation_data=None)
     np.testing.assert_allclose(values(TRAINING, "own"), Y.reshape(6, 2).sum(1)[1::2], 1e-5)
+
+
+def test_a_loss_that_falls_from_1e8_is_kerass_own_figure(kit):
+    keras, seen = kit.keras, []
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(0.4), "mse")
+    watch = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda _, logs: seen.append(logs["loss"])
+    )
+    y = 1e4 + np.random.default_rng(0).normal(size=400)
+    model.fit(np.zeros((400, 1)), y, 4, verbose=0, callbacks=[callback(kit, 20), watch])
+    assert values(TRAINING) == seen[19::20] and min(seen) > 0
+
+
+def test_logs_that_come_out_of_order_from_a_thread_pool(kit):
+    model, ours = kit.build(), callback(kit, 2)
+    ours.set_model(model)
+    ours.set_params({"steps": 6, "epochs": 1})
+    ours.on_train_begin()
+    ours.on_epoch_begin(0)
+    for batch in range(6):
+        ours.on_train_batch_begin(batch)
+    for batch in (3, 1, 5, 0, 4, 2):
+        ours.on_train_batch_end(batch, {"loss": batch + 1.0})
+    ours.on_epoch_end(0, {"loss": 6.5})
+    ours.on_train_end()
+    assert curve(TRAINING) == [(2, 2), (4, 4), (6, 6.5)]
+
+
+def test_keras_need_not_wait_for_its_batches_and_nothing_of_its_own_is_replaced(kit):
+    model, ours, threads = kit.build(), callback(kit), set()
+    model.make_train_function()
+
+    class Watch(kit.keras.callbacks.Callback):
+        async_safe = True
+
+        def on_train_batch_end(self, batch, logs):
+            threads.add(threading.get_ident())
+            functions.add(self._model.train_function)
+
+    functions = {model.train_function}
+    kit.fit(model, 1, Watch())
+    waits_by_itself = threads == {threading.get_ident()}
+    threads.clear()
+    kit.fit(model, 1, copy.deepcopy(ours), Watch())
+    assert (threading.get_ident() in threads) == waits_by_itself and len(functions) == 1
+
+
+@pytest.mark.parametrize("steps_per_execution", [1, 4])
+def test_skipped_updates_move_no_step_also_in_a_second_fit(kit, steps_per_execution, warnings):
+    keras, model = kit.keras, kit.build()
+    optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.01), 2.0**127)
+    model.compile(optimizer, "mse", steps_per_execution=steps_per_execution)
+    for _ in range(2):
+        kit.fit(model, 2, callback(kit, 1, tensorboard_log_weights=True))
+    assert int(keras.ops.convert_to_numpy(optimizer.iterations)) < 24
+    assert steps("out/logs/0/validation") == [6, 12, 18, 24] and names("out/logs") == ["0"]
+    assert np.isfinite(values(TRAINING, "gradient_norm")).all() and not warnings()
+
+
+def test_unsized_data_in_calls_of_several_batches(kit):
+    import tensorflow as tf
+
+    data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(2).filter(lambda *_: True)
+    model = kit.build(steps_per_execution=4)
+    history = model.fit(data, epochs=2, verbose=0, callbacks=[callback(kit)]).history
+    assert steps(TRAINING) == [4, 6, 10, 12]
+    assert values(TRAINING)[1::2] == pytest.approx(history["loss"])
+
+
+def test_evaluations_before_and_after_are_tests_of_the_same_run(kit):
+    model, ours = kit.build(), callback(kit)
+    losses = [model.evaluate(X, Y, verbose=0, callbacks=[ours])]
+    kit.fit(model, 2, ours, kit.keras.callbacks.ModelCheckpoint("{epoch}.keras"))
+    losses += [model.evaluate(x, Y, verbose=0, callbacks=[ours]) for x in (X, -X)]
+    earlier = kit.keras.saving.load_model("1.keras")
+    losses.append(earlier.evaluate(X, Y, verbose=0, callbacks=[callback(kit)]))
+    found = tb.read_scalars("out/logs/0/test")
+    assert list(zip(found.tag, found.step, strict=True)) == [
+        ("loss", 0), ("loss", 12), ("loss/2", 12), ("loss/3", 6),
+    ]  # fmt: skip
+    assert found.value == pytest.approx(losses) and names("out/logs") == ["0"]
+    assert steps("out/logs/0/validation") == [6, 12]
+
+
+def test_a_model_of_keras_2_is_refused_in_one_line(kit):
+    model = type("Model", (), {"__module__": "tf_keras.src.engine.training"})()
+    with pytest.raises(tb.ConfigError, match="only Keras 3"):
+        callback(kit).set_model(model)
+
+
+@pytest.mark.skipif("KERAS_TESTS_INSIDE" in os.environ, reason="it chooses its own back end")
+def test_two_jax_hosts_with_a_sharded_kernel():
+    worker = script("""
+        import jax, numpy as np
+        jax.config.update("jax_cpu_collectives_implementation", "gloo")
+        jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]))
+        import keras
+        from tbhandler.integrations.keras import TensorBoardCallback
+
+        mesh = keras.distribution.DeviceMesh((1, 2), ["batch", "model"], jax.devices())
+        layouts = keras.distribution.LayoutMap(mesh)
+        layouts["wide/kernel"] = (None, "model")
+        keras.distribution.set_distribution(keras.distribution.ModelParallel(
+            layout_map=layouts, batch_dim_name="batch", auto_shard_dataset=False
+        ))
+        x = np.random.default_rng(0).normal(size=(8, 200)).astype("f4")
+
+        def train(*callbacks):
+            keras.utils.set_random_seed(0)
+            layers = keras.layers.Dense(100, name="wide"), keras.layers.Dense(1)
+            model = keras.Sequential([keras.Input((200,)), *layers], name="model")
+            model.compile("sgd", "mse")
+            how = {"verbose": 0, "shuffle": False, "callbacks": list(callbacks)}
+            return [model.fit(x, x[:, :1], 4, **how).history["loss"][0] for _ in range(2)]
+
+        losses = train(TensorBoardCallback("out", tensorboard_log_weights=True))
+        assert np.allclose(losses, train(), 1e-6)
+        print(*losses)
+    """)
+    address, variables = f"127.0.0.1:{free_port()}", {"KERAS_BACKEND": "jax"}
+    workers = [start(worker, address, rank, env=variables) for rank in range(2)]
+    try:
+        results = [finish(each, timeout=120) for each in workers]
+    finally:
+        for each in workers:
+            each.kill()
+    losses = map(float, results[0].stdout.splitlines()[-1].split())
+    assert curve(TRAINING) == list(zip((2, 4), losses, strict=True)) and names("out/logs") == ["0"]
+    for kind in ("weights", "gradients"):
+        (*_, last) = tb.read_histograms("out", f"{kind}/model/wide/kernel")
+        assert last.value[:, 2].sum() == 200 * 100

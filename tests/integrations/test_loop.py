@@ -308,7 +308,6 @@ def test_a_child_process_logs_to_the_same_run(method):
                 process.start(), process.join()
                 with context.Pool(1) as pool:
                     pool.starmap(task, [(log, 3), (log, 9)])
-                    pool.close(), pool.join()
                 log.training(50, {"loss": 50})
     """
     assert not run_code(code, method).stderr
@@ -455,3 +454,52 @@ def test_steps_per_second_is_measured_unless_the_loop_gives_its_own(monkeypatch)
                 log.training(step, {"loss": 1} | own)
     assert curve(TRAINING, "steps_per_second") == [(4, 2), (8, 2), (10, 2)]
     assert values("out/logs/1", "steps_per_second") == [7, 7, 7]
+
+
+def test_a_resume_whose_epochs_are_counted_by_themselves_hides_nothing(warnings):
+    for first, last in ((1, 4), (5, 6), (6, 7)):
+        with tb.LoopLogger("out", (first - 1) * 10, tensorboard_every_n=30) as log:
+            log.validation(0, {"loss": first})
+            for epoch in range(first, last + 1):
+                for step in range(epoch * 10 - 9, epoch * 10 + 1):
+                    log.training(step, {"loss": 1})
+                log.epoch(epoch, {"acc": first})
+                log.validation(step, {"loss": 1})
+    assert steps(TRAINING) == [30, 40, 60, 70] and not warnings()
+    assert steps(VALIDATION) == list(range(0, 71, 10)) and curve(VALIDATION, "loss/2") == [(0, 5)]
+    assert steps(TRAINING, "acc") == list(range(1, 8)) and curve(TRAINING, "acc/2") == [(6, 6)]
+
+
+def test_an_epochs_result_keeps_its_tag_after_a_resume():
+    with tb.LoopLogger("out") as log:
+        log.training(20, {"loss": 1})
+        log.epoch(20, {"loss": 5})
+    with tb.LoopLogger("out", 20) as log:
+        log.epoch(21, {"loss": 6})
+    assert curve(TRAINING) == [(20, 1)] and curve(TRAINING, "loss_epoch") == [(20, 5), (21, 6)]
+
+
+def test_a_checkpoint_may_be_scored_after_the_block_or_in_another_program():
+    with tb.LoopLogger("out") as log:
+        for step in (20, 40):
+            log.training(step, {"loss": 1})
+    log.test(40, {"loss": 2})
+    with tb.LoopLogger("out", continues=log.reference) as later:
+        later.test(20, {"loss": 3})
+    assert steps(TRAINING) == [20, 40] and names("out/logs") == ["0"]
+    assert curve(TEST) == [(40, 2)] and curve(TEST, "loss/2") == [(20, 3)]
+
+
+def test_the_weights_of_several_models_or_of_an_iterator():
+    import torch
+
+    model = torch.nn.Linear(1, 1, bias=False)
+    model(torch.ones(1)).backward()
+    forms = {"g": model, "d": [model]}, model.named_parameters(), model.parameters()
+    with tb.LoopLogger("out", tensorboard_every_n=1) as log:
+        for step, weights in enumerate(forms, start=1):
+            log.training(step, {}, weights=weights)
+    assert [record.tag for record in tb.read_histograms("out")] == [
+        *(f"{kind}/{name}/weight" for kind in ("weights", "gradients") for name in ("g", "d/0")),
+        *("weights/weight", "weights/0"),
+    ]

@@ -105,7 +105,7 @@ def test_the_signatures_are_pytorchs():
         return {
             name: [(p.name, p.default) for p in inspect.signature(method).parameters.values()]
             for name, method in vars(writer).items()
-            if name == "__init__" or not name.startswith("_")
+            if callable(method) and (name == "__init__" or not name.startswith("_"))
         }
 
     assert signatures(tb.SummaryWriter) == signatures(SummaryWriter)
@@ -141,3 +141,73 @@ def test_two_writers_opened_in_one_second_and_a_pickled_one():
     ):
         writer.add_scalar("loss", None if step else 0, step)
     assert sorted(step for step, _ in curve("log")) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "options"),
+    [
+        ("add_scalar", ("a", 1, 2.5), {}),
+        ("add_scalar", ("a", "0.5", 1), {}),
+        ("add_scalar", ("a", np.float16(1), "3"), {}),
+        ("add_scalar", ("a", np.ones((1, 1)), np.float32(2)), {"walltime": 5}),
+        ("add_scalar", ("a", True, -1), {}),
+        ("add_scalars", ("a", {"b": "2"}, 1.0), {}),
+        ("add_hparams", ({"lr": 1}, {"a": 1}), {"run_name": "."}),
+        ("add_hparams", ({"lr": 1}, {"a": 1}), {"run_name": "./trial/"}),
+        ("add_pr_curve", ("a", np.array([0, 1, 1, 0]), np.array([-2, 0.5, 3, 1.0]), 1, 5), {}),
+        ("add_image_with_boxes", ("a", np.ones((3, 9, 9)), np.ones((2, 4))), {"labels": ["x"]}),
+        ("add_image", ("a", np.ones((4, 4))), {"dataformats": "hw"}),
+        ("add_images", ("a", np.ones((2, 4, 4, 1))), {"dataformats": "NHWC"}),
+        ("add_histogram", ("a", 3.0, 1), {}),
+        ("add_histogram", ("a", np.arange(9), 1), {"bins": 3}),
+        ("add_audio", ("a", np.full((1, 9), 2.0)), {}),
+        ("add_text", ("a", ""), {}),
+    ],
+)
+def test_what_pytorch_accepts_we_accept(method, arguments, options):
+    from torch.utils.tensorboard import SummaryWriter
+
+    from tbhandler.events.values import array_of
+
+    for folder, kind in (("theirs", SummaryWriter), ("ours", tb.SummaryWriter)):
+        with kind(folder) as writer:
+            getattr(writer, method)(*arguments, **options)
+    ours, theirs = (
+        tb.read_scalars(folder).to_pandas().iloc[:, :4] for folder in ("ours", "theirs")
+    )
+    assert ours.equals(theirs) and tb.read_settings("ours") == tb.read_settings("theirs")
+    ours, theirs = stored("ours"), stored("theirs")
+    assert ours.keys() == {
+        key for key in theirs if "experiment" not in key[0] and "_end" not in key[0]
+    }
+    if method == "add_pr_curve":
+        np.testing.assert_allclose(*(array_of(each["a", 1].tensor) for each in (ours, theirs)))
+
+
+def test_a_second_kind_gets_a_tag_of_its_own():
+    with tb.SummaryWriter("log") as writer:
+        writer.add_scalar("reward", 1, 1)
+        writer.add_histogram("reward", np.ones(3), 1)
+    assert [record.tag for record in tb.read_histograms("log")] == ["reward/histograms"]
+
+
+def test_inside_lightnings_own_logger_and_with_a_librarys_own_protobufs():
+    from lightning.pytorch.loggers import TensorBoardLogger
+    from tensorboardX.summary import image
+
+    class WithOurs(TensorBoardLogger):
+        experiment = tb.SummaryWriter("logs/run")
+
+    logger = WithOurs("unused")
+    logger.log_hyperparams({"lr": 0.5, "api_key": "hunter2"}, {"score": 1})
+    logger.experiment.file_writer.add_summary(image("picture", np.ones((3, 2, 2))), 4)
+    logger.experiment.close()
+
+    def check(board):
+        (row,) = board.hparams()
+        assert (
+            row["hparams"] == {"lr": 0.5, "api_key": "***"} and row["metricValues"][0]["value"] == 1
+        )
+        assert board.get("plugin/images/images", run="run", tag="picture")[0]["step"] == 4
+
+    on_both_loaders("logs", check)

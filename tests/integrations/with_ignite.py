@@ -9,8 +9,6 @@ from torch.nn.functional import mse_loss
 from tbhandler.integrations.ignite import attach
 from tests.integrations.torch_model import Model, loaders, sgd
 
-POINT = "step"
-
 
 def train(recipe, load_first=False):
     model, (training, validation) = Model(recipe.frozen), loaders()

@@ -5,8 +5,6 @@ import keras
 from tbhandler.integrations.keras import TensorBoardCallback
 from tests.integrations.recipe import BATCH, BODY, HEAD, RATE, VALID_X, VALID_Y, X, Y
 
-POINT = "mean over the epoch"
-
 
 class Interrupt(keras.callbacks.Callback):
     def __init__(self, after):
@@ -47,5 +45,5 @@ def train(recipe):
         TensorBoardCallback("out", **recipe.bridge_options),
     ]
     if recipe.interrupt_after:
-        callbacks.insert(0, Interrupt(recipe.interrupt_after))
+        callbacks.append(Interrupt(recipe.interrupt_after))
     fit(model, recipe.epochs, *callbacks, initial_epoch=recipe.resume)

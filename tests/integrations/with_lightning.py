@@ -5,8 +5,6 @@ from torch.nn.functional import mse_loss
 from tbhandler.integrations.lightning import TensorBoardCallback
 from tests.integrations.torch_model import Model, loaders, sgd
 
-POINT = "step"
-
 
 class Module(lightning.LightningModule):
     def __init__(self, frozen=False, interrupt_after=None):
@@ -31,7 +29,7 @@ class Module(lightning.LightningModule):
 
 def trainer(*callbacks, **options):
     quiet = dict.fromkeys(("logger", "enable_progress_bar", "enable_model_summary"), False)
-    return lightning.Trainer(callbacks=list(callbacks), accelerator="cpu", **quiet, **options)
+    return lightning.Trainer(callbacks=list(callbacks), accelerator="cpu", **quiet | options)
 
 
 def train(recipe):

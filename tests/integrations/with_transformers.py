@@ -6,8 +6,6 @@ from tbhandler.integrations.transformers import TensorBoardCallback
 from tests.integrations.recipe import BATCH, BATCHES, RATE, VALID_X, VALID_Y, X, Y
 from tests.integrations.torch_model import Model
 
-POINT = "mean since the last point"
-
 
 class WithLoss(Model):
     def forward(self, x, labels):
@@ -48,7 +46,7 @@ def train(recipe):
             learning_rate=RATE,
             lr_scheduler_type="constant",
             max_grad_norm=0,
-            logging_steps=recipe.interrupt_after or 500,
+            logging_steps=3,
             eval_strategy="epoch",
             save_strategy="epoch",
         ),

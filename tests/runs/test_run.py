@@ -1,7 +1,9 @@
 import json
 import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -172,6 +174,10 @@ def cluster(task_type, index, *types):
         ({"SLURM_PROCID": "3", "SLURM_ARRAY_TASK_ID": "3", "RANK": "3", "LOCAL_RANK": "1"}, True),
         ({"TORCHELASTIC_RUN_ID": "x", "RANK": "0"}, True),
         ({"TORCHELASTIC_RUN_ID": "x", "RANK": "1"}, False),
+        ({"MASTER_ADDR": "a", "WORLD_SIZE": "2", "RANK": "0", "LOCAL_RANK": "0"}, True),
+        ({"MASTER_ADDR": "a", "WORLD_SIZE": "2", "RANK": "1", "LOCAL_RANK": "0"}, False),
+        ({"MASTER_ADDR": "a", "WORLD_SIZE": "2", "LOCAL_RANK": "1", "NODE_RANK": "0"}, False),
+        (cluster("evaluator", 0, "chief", "worker"), True),
         (cluster("worker", 0, "worker"), True),
         (cluster("worker", 1, "worker"), False),
         (cluster("worker", 0, "chief", "worker"), False),
@@ -187,3 +193,8 @@ def test_only_a_jobs_chief_writes(variables, writes, monkeypatch):
     assert Path("out").exists() == writes
     tb.Run("forced", is_chief=not writes).close()
     assert Path("forced").exists() != writes
+
+
+def test_a_jax_too_old_to_say_whether_it_is_distributed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(distributed=SimpleNamespace()))
+    assert opened() == "0"

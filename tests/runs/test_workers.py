@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tests.engine.jobs import arguments, job, with_handler
-from tests.support.logs import curve, has_graph, names, steps
-from tests.support.processes import finish, free_port, run_code, script, start
+from tests.support.logs import curve, names, steps
+from tests.support.processes import finish, free_port, run_code, script, start, torchrun
 
 
 def assert_same_curves(one, other):
@@ -15,11 +15,6 @@ def assert_same_curves(one, other):
         for tag in ("loss", "mean_x", "gradient_norm"):
             found, expected = (curve(f"{logs}/logs/0/{phase}", tag) for logs in (one, other))
             np.testing.assert_allclose(found, expected, 1e-3, 1e-5, err_msg=f"{phase} {tag}")
-
-
-def torchrun(worker, status):
-    flags = "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"
-    return finish(start("-m", "torch.distributed.run", *flags, worker), status)
 
 
 def test_multi_worker_tensorflow_through_a_kill_and_a_resume():
@@ -117,20 +112,3 @@ def test_an_initialised_framework_gives_the_rank(joining):
     for process in [start(worker, address, rank) for rank in range(2)]:
         finish(process)
     assert names("out/logs") == ["0"] and curve("out") == [(1, 0)]
-
-
-def test_the_bridges_under_torchrun():
-    worker = script("""
-        from tests.integrations import with_lightning as kit, with_transformers
-        from tests.integrations.recipe import Recipe
-        options = {"tensorboard_every_n": 1, "tensorboard_log_weights": True}
-        with_transformers.train(Recipe(options=options))
-        callback = kit.TensorBoardCallback("lightning", **options)
-        trainer = kit.trainer(callback, max_epochs=2, devices=2, strategy="ddp")
-        trainer.fit(kit.Module(), *kit.loaders())
-    """)
-    assert "not written" not in torchrun(worker, 0).stderr
-    for folder in ("out", "lightning"):
-        assert names(f"{folder}/logs") == ["0"] and has_graph(f"{folder}/logs/0/training")
-        assert steps(f"{folder}/logs/0/training", "gradient_norm") == [1, 2, 3, 4, 5, 6]
-        assert steps(f"{folder}/logs/0/validation") == [3, 6]

@@ -29,7 +29,11 @@ class Board:
         return [step for step, _ in self.curve(run, tag)]
 
     def hparams(self):
-        request = {"allowedStatuses": ["STATUS_UNKNOWN"], "startIndex": 0, "sliceSize": 100}
+        request = {
+            "allowedStatuses": ["STATUS_UNKNOWN", "STATUS_SUCCESS"],
+            "startIndex": 0,
+            "sliceSize": 100,
+        }
         return self.get("plugin/hparams/session_groups", request=json.dumps(request))[
             "sessionGroups"
         ]

@@ -40,6 +40,11 @@ def command(*arguments, status=0):
     return finish(start("-m", "tbhandler", *arguments), status)
 
 
+def torchrun(worker, status=0):
+    flags = "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"
+    return finish(start("-m", "torch.distributed.run", *flags, worker), status)
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -2,160 +2,175 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import keras
 
+from tbhandler.common.errors import ConfigError
 from tbhandler.common.paths import PathLike
-from tbhandler.integrations.bridge import Bridge
+from tbhandler.integrations.bridge import Bridge, guarded
 from tbhandler.integrations.keras.gradients import GradientTap
-from tbhandler.integrations.keras.position import Position
+from tbhandler.integrations.keras.position import Position, fingerprint
+from tbhandler.integrations.keras.steps import Coming, Steps
+from tbhandler.integrations.names import phase_named_by, spread
+from tbhandler.integrations.notes import find_note, read_notes
 from tbhandler.integrations.setup import make_setup
-from tbhandler.protocol.collector import evaluate
-from tbhandler.protocol.message import WEIGHT_SUMMARIES
-from tbhandler.runs.phases import VALID
-from tbhandler.summaries.weights import by_path
-from tbhandler.tensors.transfer import is_device_scalar, snapshot
-
-_JAX_STATE = ("trainable", "non_trainable", "optimizer", "metrics")
-_LONGEST_VECTOR = 100
+from tbhandler.runs.phases import TEST, TRAIN, VALID
+from tbhandler.summaries.gather import gather
+from tbhandler.summaries.weights import by_path, weight_summaries, without_overflow
 
 
 class TensorBoardCallback(keras.callbacks.Callback):
-    """Logs `fit`'s metrics and validations. `options` are those of every bridge.
+    """Logs the figures of `fit` and `evaluate`. `options` are those of every bridge."""
 
-    It has no `on_train_batch_end`, for whose sake Keras would wait for the device at every step.
-    It wraps the train function instead.
-    """
+    async_safe = True  # or Keras would wait for the device after every batch
 
     def __init__(self, model_dir: PathLike | None = None, **options: Any) -> None:
         super().__init__()
         self.bridge = Bridge(make_setup(model_dir, **options))
+        self._steps = Steps(self.bridge)
         self._position = Position(None)
         self._tap: GradientTap | None = None
-        self._epoch = self._first_step = self._coming_batches = self._execution_batches = 0
-        self._due: list[str] = []
-        self._rate: Any = None
-        self._is_last = self._is_noted = self._has_graph = False
+        self._is_fitting = False
+        self._epoch = self._call_batches = 0
+        self._heavy_step: int | None = None  # whose summaries wait for its batch to have run
+        self._epoch_logs: Mapping[str, Any] = {}
+        self._written_names: set[str] = set()
+
+    def set_model(self, model: Any) -> None:
+        if any(kind.__module__.startswith("tf_keras") for kind in type(model).__mro__):
+            raise ConfigError("this model is of tf_keras, which is Keras 2; only Keras 3 is served")
+        super().set_model(model)
+
+    def set_params(self, params: Any) -> None:
+        """Each `fit` or `evaluate` starts with this, but not the validation inside a `fit`."""
+        super().set_params(params)
+        self._stop()  # an error skips on_train_end
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self.bridge.stop()  # an interrupt skips on_train_end
+        self._stop()
+        self._is_fitting = True
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._epoch, self._is_noted = epoch, False
-        if self.bridge.session is None:  # only now has a backup been restored
+        self._write_added_logs()
+        self._epoch = epoch
+        if not self.bridge.is_training:  # only now has a backup been restored
             self._start(self.model, epoch)
 
+    @guarded
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        session, count = self.bridge.session, self._execution_batches
-        epoch_batches = self.params.get("steps")
-        self._coming_batches = min(count, epoch_batches - batch) if epoch_batches else count
-        is_last_epoch = self._epoch + 1 == self.params.get("epochs")
-        self._is_last = is_last_epoch and batch + self._coming_batches == epoch_batches
-        step = self._position.step_after(self._coming_batches)
-        is_new = session is not None and step > self.bridge.step
-        self._due = session.due(step, is_last=self._is_last) if session and is_new else []
-        # Read now: a schedule will have moved on by the step's end.
-        self._rate = evaluate(self._learning_rate) if self._due else None
+        position, size = self._position, self.params.get("steps")
+        # On JAX, a `predict` here would cost the model its weights if no batch is left to come.
+        must_wait = not size and self.bridge.setup.summaries and keras.backend.backend() == "jax"
+        if self._heavy_step is not None and not must_wait:
+            self._summarise(self._heavy_step)
+        end = min(batch + self._call_batches, size) if size else batch + self._call_batches
+        before, step = position.step_after(batch), position.step_after(end)
+        if step == before:
+            return  # it only accumulates
+        is_due, is_heavy_due = self.bridge.schedule.due(before, step)
+        if is_heavy_due and self._heavy_step is None:
+            self._heavy_step = step
+        ends_epoch = bool(size) and step == position.step_after(size)
+        may_be_short = not size and self._call_batches > 1
+        # The rate is read now, since a schedule will have moved on by the step's end.
+        ours = self._learning_rate() if is_due or ends_epoch else {}
+        is_urgent = is_due and not ends_epoch and not may_be_short
+        self._steps.expect(batch // self._call_batches, Coming(step, self._epoch, ours, is_urgent))
 
-    def on_test_begin(self, logs: Any = None) -> None:
-        self._end_epoch()
+    @guarded
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._steps.arrive(batch // self._call_batches, logs or {})
 
-    def on_test_end(self, logs: Any = None) -> None:
-        if self.bridge.session is not None:
-            self.bridge.results(VALID, _as_scalars(logs or {}), self._epoch)
-
+    @guarded
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._end_epoch()
+        model, size = self.model, self.params.get("steps")
+        called = self._steps.calls * self._call_batches
+        at_most = called if self._call_batches > 1 else 0
+        step = self._position.end_epoch(min(called, size or called), at_most)
+        is_last = epoch + 1 == self.params.get("epochs") or model.stop_training
+        self._epoch_logs, self._written_names = logs or {}, set(logs or {})
+        by_phase = _by_phase(self._epoch_logs)
+        self._steps.end_epoch(step, by_phase.pop(TRAIN), is_last=is_last)
+        self._write_results(step, by_phase)
+        if is_last or (self._heavy_step is not None and self._heavy_step <= step):
+            self._summarise(step)
+        self._heavy_step = None
+        self._position.note(self.bridge, model, epoch + 1)
 
+    @guarded
     def on_train_end(self, logs: Any = None) -> None:
-        if self.bridge.session is not None:
-            if self.bridge.step != self._first_step:
-                self.bridge.session.summarise_last(self.bridge.step, self.model)
-            self.bridge.stop()
-            self._unwrap(self.model)
-            if self._tap is not None:
-                self._tap.remove()
+        self._write_added_logs()
+        if self.bridge.is_training:
+            self._summarise(self.bridge.step)  # if a later callback stopped the training
+        self._stop()
+
+    @guarded
+    def on_test_end(self, logs: Any = None) -> None:
+        """An `evaluate` of its own is a test. A `fit`'s validation comes with the epoch's logs."""
+        bridge = self.bridge
+        if self._is_fitting or not bridge.setup.options.is_on:
+            return
+        note = find_note(bridge, read_notes(bridge), weights=fingerprint(self.model))
+        bridge.open_for_results(None if note is None else note["run"])
+        self._write_results(bridge.step if note is None else note["step"], {TEST: logs or {}})
+        bridge.stop()
 
     def _start(self, model: Any, epoch: int) -> None:
         bridge, optimizer, options = self.bridge, model.optimizer, self.bridge.setup.options
-        self._position = Position(optimizer)
-        self._execution_batches = model.steps_per_execution
-        run = self._position.settle(bridge, model, epoch, self.params.get("steps") or 1)
+        self._position, self._call_batches = Position(optimizer), model.steps_per_execution
+        continues = self._position.find_start(bridge, model, epoch, self.params.get("steps") or 1)
+        bridge.start(self._position.step_after(0), continues)
         settings = {"model": model.name, "epochs": self.params.get("epochs")}
-        if optimizer is not None:
-            settings["optimizer"] = optimizer.get_config()
-        self._first_step, self._has_graph = self._position.step_after(), False
-        bridge.start(self._first_step, run, settings)
+        bridge.write_settings(
+            settings | ({"optimizer": optimizer.get_config()} if optimizer else {})
+        )
+        weakref.finalize(self, self._steps.flush)  # Keras tells no callback of an error
+        bridge.write_graph(model)
         self._position.note(bridge, model, epoch)
-        self._unwrap(model)
-        logs_weights = options.is_on and options.tensorboard_log_weights
-        self._tap = GradientTap(model) if logs_weights and optimizer is not None else None
-        model.train_function = partial(self._execute, model, model.train_function)
+        if options.is_on and options.tensorboard_log_weights and optimizer is not None:
+            self._tap = GradientTap(model)
 
-    def _unwrap(self, model: Any) -> None:
-        function = model.train_function
-        owner = getattr(getattr(function, "func", None), "__self__", None)
-        if owner is self:
-            model.train_function = function.args[1]
+    def _stop(self) -> None:
+        self._steps.flush()
+        self._steps.forget_epoch()
+        self.bridge.stop()
+        if self._tap is not None:
+            self._tap.remove()
+        self._tap, self._is_fitting, self._heavy_step, self._epoch_logs = None, False, None, {}
 
-    def _execute(self, model: Any, train_function: Any, *args: Any) -> Any:
-        count, self._coming_batches = self._coming_batches, 0
-        session, position = self.bridge.session, self._position
-        if not count or session is None:  # a later `fit`, without this callback
-            return train_function(*args)
-        result = train_function(*args)  # raises if the data has run out
-        position.batches += count
-        if not self._has_graph:
-            self._has_graph = True
-            session.write_graph(model)
-        may_be_short = self._execution_batches > 1 and not self.params.get("steps")
-        if (self._due or may_be_short) and isinstance(result, tuple):
-            # On JAX the model holds nothing. `fit` does just this next, so that `self.model` works.
-            model._jax_state = {
-                f"{n}_variables": v for n, v in zip(_JAX_STATE, result[1], strict=True)
-            }
-            model._jax_state_synced = False
-            model = self.model
-        if may_be_short:
-            position.correct()
-        if position.step_after() > self.bridge.step:
-            self.bridge.step = position.step_after()
-            values = _as_scalars(result[0] if isinstance(result, tuple) else result)
-            if self._rate is not None:
-                values.setdefault("learning_rate", self._rate)
-            session.step(
-                self.bridge.step,
-                values,
-                epoch=self._epoch,
-                is_last=self._is_last,
-                model=model,
-                gradients=self._gradients(model),
-            )
-        return result
+    @guarded
+    def _write_added_logs(self) -> None:
+        """What the callbacks after this one have added to the last epoch's logs."""
+        logs, self._epoch_logs = self._epoch_logs, {}
+        by_phase = _by_phase({n: v for n, v in logs.items() if n not in self._written_names})
+        self._steps.add_to_last(by_phase.pop(TRAIN))
+        self._write_results(self.bridge.step, by_phase)
 
-    def _end_epoch(self) -> None:
-        if self.bridge.session is not None and not self._is_noted:
-            self._is_noted, self._coming_batches = True, 0
-            self._position.note(self.bridge, self.model, self._epoch + 1)
+    def _write_results(self, step: int, by_phase: Mapping[str, Mapping[str, Any]]) -> None:
+        for phase, results in by_phase.items():
+            self.bridge.log(phase, step, self.bridge.tags(phase, spread(results)))
 
-    def _learning_rate(self) -> Any:
+    def _learning_rate(self) -> dict[str, Any]:
         rate = getattr(self.model.optimizer, "learning_rate", None)
-        return snapshot(rate) if is_device_scalar(rate) else rate
+        return {} if rate is None else gather({"learning_rate": rate})
 
-    def _gradients(self, model: Any) -> dict[str, Any] | None:
-        if self._tap is None or WEIGHT_SUMMARIES not in self._due:
-            return None
-        return {name: self._tap.gradient_of(w) for name, w in by_path(model.weights).items()}
+    def _summarise(self, step: int) -> None:
+        self._heavy_step, setup = None, self.bridge.setup
+        if setup.summaries or setup.options.tensorboard_log_weights:
+            self.bridge.summarise(step, self.model, self._weight_summaries)
+
+    def _weight_summaries(self) -> dict[str, Any]:
+        weights, tap = by_path(self.model.weights), self._tap
+        gradients = {name: tap.gradient_of(weight) for name, weight in weights.items() if tap}
+        summaries = weight_summaries(weights, gradients)
+        return without_overflow(summaries) if self._position.may_skip_updates else summaries
 
 
-def _as_scalars(results: Mapping[str, Any]) -> dict[str, Any]:
-    """A short vector, such as F1 by class, becomes `name/0`, `name/1` and so on."""
-    scalars = {}
-    for name, value in results.items():
-        shape: Any = getattr(value, "shape", ())
-        is_vector = len(shape) == 1 and 1 < shape[0] <= _LONGEST_VECTOR
-        scalars[name] = dict(enumerate(keras.ops.unstack(value))) if is_vector else value
-    return scalars
+def _by_phase(logs: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    by_phase: dict[str, dict[str, Any]] = {TRAIN: {}, VALID: {}, TEST: {}}
+    for name, value in logs.items():
+        by_phase[phase_named_by(name) or TRAIN][name] = value
+    return by_phase

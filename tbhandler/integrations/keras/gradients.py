@@ -65,14 +65,15 @@ class GradientTap:
     def _buffer(self, variable: Any) -> Any:
         """Memory that a compiled step may write to, and that no checkpoint holds."""
         if id(variable) not in self._buffers:
-            self._buffers[id(variable)] = self._new_buffer(variable.shape)
+            self._buffers[id(variable)] = self._new_buffer(variable)
         return self._buffers[id(variable)]
 
-    def _new_buffer(self, shape: Any) -> Any:
+    def _new_buffer(self, variable: Any) -> Any:
+        shape = variable.shape
         if self._backend == "jax":
             import jax
 
-            return jax.new_ref(ops.zeros(shape, "float32"))
+            return jax.new_ref(jax.numpy.zeros_like(variable.value, "float32"))  # on its devices
         if self._backend == "tensorflow":
             import tensorflow as tf
 

@@ -41,6 +41,8 @@ class Graph:
 
     def _graph_def(self) -> Any:
         model = self.model
+        if isinstance(model, bytes):
+            return GraphDef.FromString(model)
         if is_instance(model, "keras", "Model"):
             from tbhandler.summaries.graphs.keras import keras_graph
 

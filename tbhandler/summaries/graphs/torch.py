@@ -22,14 +22,14 @@ def torch_graph(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> G
     if isinstance(module, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel):
         module = module.module
     recorder = _Recorder()
-    for tensor in _tensors((args, kwargs)):
+    for tensor in tensors_in((args, kwargs)):
         recorder.add("input/input", "Input", (), [tensor])
     with ExitStack() as restore:
         recorder.follow(module, restore)
         devices = {p.device for p in module.parameters() if p.device.type == "cuda"}
         with torch.no_grad(), torch.random.fork_rng(list(devices)), recorder:
             result = module(*args, **kwargs)
-    for tensor in _tensors(result):
+    for tensor in tensors_in(result):
         recorder.add("output/output", "Output", [tensor], [tensor])
     return recorder.graph
 
@@ -77,12 +77,12 @@ class _Recorder(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
-        if outputs := _tensors(result):
+        if outputs := tensors_in(result):
             op = getattr(function, "__name__", "op").strip("_")
-            self.add(self._scopes[-1] + op, op, _tensors((args, kwargs)), outputs)
+            self.add(self._scopes[-1] + op, op, tensors_in((args, kwargs)), outputs)
         return result
 
 
-def _tensors(tree: Any) -> list[Any]:
+def tensors_in(tree: Any) -> list[Any]:
     found = leaves(tree, in_mappings_and_lists)
     return [leaf for _, leaf in found if isinstance(leaf, torch.Tensor)]
