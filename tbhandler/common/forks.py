@@ -8,17 +8,19 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 _Owner = TypeVar("_Owner")
-_resets: weakref.WeakKeyDictionary[Any, Callable[[Any], None]] = weakref.WeakKeyDictionary()
+_resets: dict[int, tuple[weakref.ref[Any], Callable[[Any], None]]] = {}  # not all owners hash
 
 
 def after_fork(owner: _Owner, reset: Callable[[_Owner], None]) -> None:
     """Call `reset(owner)` in each forked child, for as long as the owner lives."""
-    _resets[owner] = reset
+    key, forget = id(owner), _resets.pop
+    _resets[key] = weakref.ref(owner, lambda _: forget(key, None)), reset
 
 
 def _reset_all() -> None:
-    for owner, reset in list(_resets.items()):
-        reset(owner)
+    for reference, reset in list(_resets.values()):
+        if (owner := reference()) is not None:
+            reset(owner)
 
 
 if hasattr(os, "register_at_fork"):

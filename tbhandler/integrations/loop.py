@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 from contextlib import closing
 from functools import partial
@@ -110,7 +109,8 @@ class LoopLogger:
 
     def _leave_session(self) -> None:
         """A session, with the steps that wait in it, stays with the process that began it."""
-        self.run = copy.deepcopy(self.run)
+        if self._session is not None:
+            self._session.abandon()
         self._session = None
 
     def _join(self) -> Session:

@@ -115,6 +115,11 @@ class Session:
             self._close_recorder()
         SESS_FINISHED.send(self, iter_msg=None)
 
+    def abandon(self) -> None:
+        """In a forked child, where others may still write to the run."""
+        if self._recorder is not None:
+            self._close_recorder.detach()
+
     def _send(
         self, message: IterationMessage, subject: Subject | None, is_written: bool = False
     ) -> None:

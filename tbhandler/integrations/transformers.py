@@ -72,7 +72,10 @@ class TensorBoardCallback(TrainerCallback):
 
     @guarded
     def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
-        self._write(args, state, _by_phase(logs))
+        # The Trainer's own printing takes `total_flos` out of the logs before they get here.
+        recorded = state.log_history[-1] if state.log_history else {}
+        flos = {"total_flos": recorded["total_flos"]} if "total_flos" in recorded else {}
+        self._write(args, state, _by_phase(flos | logs))
 
     @guarded
     def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **_: Any) -> None:

@@ -1,3 +1,4 @@
+import dataclasses
 import gc
 import math
 import random
@@ -329,3 +330,19 @@ def test_a_tf_function_that_has_not_run_yet_gives_its_graph_later(warnings):
     tb.TensorBoardLogger("out")
     sender.train([20])
     assert has_graph(TRAINING) and has_graph(VALIDATION) and not warnings()
+
+
+def test_a_handler_may_be_a_dataclass():
+    @dataclasses.dataclass
+    class Counter(tb.Handler):
+        count: int = 0
+
+        def __post_init__(self):
+            super().__init__()
+
+        def on_iter_finished(self, app, iter_msg):
+            self.count += 1
+
+    counter = Counter()
+    Sender().train([1, 2])
+    assert counter.count == 2 and counter.closed

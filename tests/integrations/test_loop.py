@@ -296,6 +296,9 @@ def test_a_child_process_logs_to_the_same_run(method):
                 log.training(step, {"child": step})
             log.validation(45, {"child": 1})
 
+        def by_hand(writer):
+            writer.write(1, {"by_hand": 1})
+
         def task(log, step):
             log.training(step, {"task": step})
 
@@ -304,8 +307,9 @@ def test_a_child_process_logs_to_the_same_run(method):
             with tb.LoopLogger("out", outputs={tb.TRAIN: [tb.History()]}) as log:
                 log.training(1, {"rare": 1})
                 log.training(2, {"loss": 2})
-                process = context.Process(target=child, args=(log,))
-                process.start(), process.join()
+                for target, given in ((child, log), (by_hand, log.run.training)):
+                    process = context.Process(target=target, args=(given,))
+                    process.start(), process.join()
                 with context.Pool(1) as pool:
                     pool.starmap(task, [(log, 3), (log, 9)])
                 log.training(50, {"loss": 50})
@@ -313,7 +317,10 @@ def test_a_child_process_logs_to_the_same_run(method):
     assert not run_code(code, method).stderr
     assert curve(TRAINING, "child") == [(20, 20), (40, 40), (45, 45)]
     assert steps(VALIDATION, "child") == [45] and steps(TRAINING, "task") == [3, 9]
-    assert steps(TRAINING, "rare") == [1] and steps(TRAINING) == [2, 50]
+    assert steps(TRAINING, "rare") == steps(TRAINING, "by_hand") == [1] and steps(TRAINING) == [
+        2,
+        50,
+    ]
     assert names("out/logs") == ["0"] and len(names(TRAINING)) == 1
 
 

@@ -106,7 +106,6 @@ def train(set_up, folder, way):
             + [transformers.EarlyStoppingCallback()] * set_up.stops_early
             + ([TensorBoardCallback("out", **options(parts.meddle))] if way else []),
         )
-        other.trainer.remove_callback(transformers.PrinterCallback)
         return other.trainer
 
     if set_up.resumes:
