@@ -81,11 +81,15 @@ class Module(lightning.LightningModule):
 
 
 def with_lightning(logger, every_n, folder):
-    ours = [our_lightning.TensorBoardCallback(folder, **options(every_n))] if logger == OURS else []
+    loggers = {
+        NONE: lambda: False,
+        OURS: lambda: our_lightning.TensorBoardLogger(folder, **options(every_n)),
+        THEIRS: lambda: TensorBoardLogger(folder),
+    }
     lightning.Trainer(
         max_epochs=1,
-        logger=logger == THEIRS and TensorBoardLogger(folder),
-        callbacks=[LearningRateMonitor()] if logger == THEIRS else ours,
+        logger=loggers[logger](),
+        callbacks=[LearningRateMonitor()] if logger == THEIRS else [],
         log_every_n_steps=every_n,
         enable_checkpointing=False,
         enable_progress_bar=False,

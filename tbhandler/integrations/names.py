@@ -57,7 +57,8 @@ def spread(metrics: Mapping[str, Any]) -> dict[str, Any]:
     """A short vector, such as F1 by class, becomes `name/0`, `name/1` and so on."""
     scalars: dict[str, Any] = {}
     for name, value in metrics.items():
-        shape: Any = getattr(value, "shape", ())
+        is_list = isinstance(value, list) and all(isinstance(each, int | float) for each in value)
+        shape: Any = (len(value),) if is_list else getattr(value, "shape", ())
         if len(shape) == 1 and 1 < shape[0] <= _LONGEST_VECTOR:
             scalars |= {f"{name}/{n}": each for n, each in enumerate(to_numpy(value).tolist())}
         else:

@@ -6,12 +6,16 @@ Notes are events in the run's own folder, so they last and travel as the logs do
 from __future__ import annotations
 
 import json
+import zlib
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tbhandler.events.reader import read_events
+from tbhandler.events.resume import EarlierEvents
 from tbhandler.events.values import tensor_value
 from tbhandler.integrations.bridge import Bridge
 from tbhandler.runs.claims import LOGS, versions
+from tbhandler.runs.phases import TRAIN
 from tbhandler.storage import writing_to
 from tbhandler.summaries.stored import Stored
 
@@ -55,3 +59,40 @@ def find_note(bridge: Bridge, runs: dict[str, list[Note]], **facts: Any) -> Note
             if all(fact != "" and note.get(name) == fact for name, fact in facts.items()):
                 return note
     return None
+
+
+def guess_run(
+    bridge: Bridge,
+    runs: dict[str, list[Note]],
+    shapes: str,
+    start_in: Callable[[list[Note]], tuple[int, bool]],
+) -> str | None:
+    """For weights that no note knows: the newest run of such a model that got so far, if any.
+
+    `start_in` takes a run's notes, and says at which step we would start there and whether the
+    run had other weights at that step. Then its later points are not ours to supersede.
+    """
+    options = bridge.setup.options
+    for run, notes in reversed(runs.items()):
+        if any(note.get("shapes", shapes) != shapes for note in notes):
+            continue
+        with writing_to(options.model_dir) as storage:
+            points = EarlierEvents(storage.sources(f"{LOGS}/{run}/{TRAIN}")).standing_steps
+        last_step = max(points.values(), default=0)
+        step, had_other_weights = start_in(notes)
+        if last_step > step and had_other_weights:
+            return None
+        if last_step > step:
+            bridge.warnings.once(
+                "guessed run",
+                f"nothing says which run these weights came from, so run {run} goes on from step "
+                f"{step} and its later points are superseded; tensorboard_run names another run",
+            )
+        if last_step > step - options.tensorboard_every_n:  # a kill may have cost its last window
+            return run
+    return None
+
+
+def shapes_of(weights: Iterable[Any]) -> str:
+    """Tells one model from another."""
+    return f"{zlib.crc32(repr([tuple(weight.shape) for weight in weights]).encode()):08x}"

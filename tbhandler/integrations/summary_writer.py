@@ -41,6 +41,7 @@ from tbhandler.writing.writer import Writer
 
 Step = Any
 Time = float | None
+_NO_TAG = "untitled"
 
 
 class SummaryWriter:
@@ -94,7 +95,7 @@ class SummaryWriter:
         double_precision: bool = False,
     ) -> None:
         value = scalar_value if type(scalar_value) is float else _number(scalar_value)
-        self._put("", {tag: value}, global_step, walltime)
+        self._put("", {tag or _NO_TAG: value}, global_step, walltime)
 
     def add_scalars(
         self,
@@ -332,7 +333,7 @@ class SummaryWriter:
             self._storage, self._writers = None, {}
 
     def _write(self, tag: str, value: Any, step: Step = None, walltime: Time = None) -> None:
-        self._put("", {tag: value}, step, walltime)
+        self._put("", {tag or _NO_TAG: value}, step, walltime)
 
     def _put(self, folder: str, values: Mapping[str, Any], step: Step, walltime: Time) -> None:
         writer = self._writers.get(folder) or self._open(folder)

@@ -42,6 +42,7 @@ class TorchSteps:
         if options.is_on and (options.tensorboard_log_graph or model is None):
             self._watcher = GraphWatcher(model, may_watch=may_watch and not is_split)
         self._is_due = self._keeps_gradients = self._is_last = False
+        self._optimizers: dict[int, Any] = {}  # in the order first seen
         self._rates: dict[int, list[tuple[Any, Any]]] = {}
         self._gradients: dict[int, Any] = {}
         self._hooks = ExitStack()
@@ -55,6 +56,8 @@ class TorchSteps:
             self._is_due = is_heavy_due = True
         wants_gradients = bridge.setup.options.tensorboard_log_weights and not self._is_split
         self._keeps_gradients = is_heavy_due and wants_gradients
+        for optimizer in self._optimizers.values() if self._is_due else ():
+            self.note_rates(optimizer)  # also of one that sits this step out
 
     def stop_watching(self) -> None:
         """After a first pass. A model that was not given is the one module that it trained."""
@@ -65,6 +68,7 @@ class TorchSteps:
                 self.model = roots[0]
 
     def note_rates(self, optimizer: Any) -> None:
+        self._optimizers.setdefault(id(optimizer), optimizer)
         if self._is_due:
             groups = [group for group in optimizer.param_groups if group.get("lr") is not None]
             self._rates[id(optimizer)] = [(g.get("name"), float(g["lr"])) for g in groups]

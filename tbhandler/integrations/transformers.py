@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tbhandler.common.errors import require
 from tbhandler.common.paths import PathLike, readable_name
 from tbhandler.integrations.bridge import Bridge, guarded
-from tbhandler.integrations.names import phase_named_by
+from tbhandler.integrations.names import phase_named_by, spread
+from tbhandler.integrations.notes import read_notes
 from tbhandler.integrations.setup import make_setup
 from tbhandler.runs.claims import is_version
 from tbhandler.runs.phases import TEST, TRAIN, VALID
@@ -71,15 +74,15 @@ class TensorBoardCallback(TrainerCallback):
             self._steps.finish(step, {}, int(state.epoch or 0))
 
     @guarded
-    def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any, **given: Any) -> None:
         # The Trainer's own printing takes `total_flos` out of the logs before they get here.
         recorded = state.log_history[-1] if state.log_history else {}
         flos = {"total_flos": recorded["total_flos"]} if "total_flos" in recorded else {}
-        self._write(args, state, _by_phase(flos | logs))
+        self._write(args, state, given.get("model"), _by_phase(flos | logs))
 
     @guarded
-    def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **_: Any) -> None:
-        self._write(args, state, _by_phase(metrics, unnamed_evaluation=TEST))
+    def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **given: Any) -> None:
+        self._write(args, state, given.get("model"), _by_phase(metrics, unnamed_evaluation=TEST))
 
     @guarded
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -103,17 +106,30 @@ class TensorBoardCallback(TrainerCallback):
                 changes["tensorboard_run"] = name
         self.bridge.configure(**changes)
 
-    def _write(self, args: Any, state: Any, by_phase: Mapping[str, Mapping[str, Any]]) -> None:
+    def _write(self, args: Any, state: Any, model: Any, by_phase: Mapping[str, Any]) -> None:
         bridge, step = self.bridge, state.global_step
         if not bridge.is_training:
+            continues = None
             if bridge.reference is None:
                 self._configure(args, state, None)
-            bridge.open_for_results(is_chief=_is_chief(state))
-            step = state.best_global_step if _has_best_model(args, state) else step
+                continues, step = self._checkpoint_of(model) or (None, step)
+            elif _has_best_model(args, state):
+                step = state.best_global_step
+            bridge.open_for_results(continues, _is_chief(state))
         for phase, values in by_phase.items():
-            bridge.log(phase, step, bridge.tags(phase, values))
+            bridge.log(phase, step, bridge.tags(phase, spread(values)))
         if not bridge.is_training:
             bridge.stop()
+
+    def _checkpoint_of(self, model: Any) -> tuple[str, int] | None:
+        """The run and step of the checkpoint folder that a model was loaded from, if it is ours."""
+        path = Path(getattr(model, "name_or_path", None) or "-", "trainer_state.json")
+        if not path.is_file():
+            return None
+        saved = json.loads(path.read_bytes())
+        run = (saved.get("stateful_callbacks") or {}).get(_STATE_KEY, {}).get("run") or ""
+        is_here = run.partition("/")[0] in read_notes(self.bridge)
+        return (run, saved["global_step"]) if is_here else None
 
     def _stop(self) -> None:
         if self._steps is not None:

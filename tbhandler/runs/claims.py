@@ -54,7 +54,7 @@ def is_version(run: str, name: str) -> bool:
 
 
 def run_to_continue(
-    storage: Storage, name: str | None, continues: str | None, initial_iter: int
+    storage: Storage, name: str | None, continues: str | None, takes_newest: bool
 ) -> str | None:
     """`continues` is a run's name, or a reference: the name and its event file's suffix."""
     run, _, suffix = keyword("continues", continues, str, "").partition("/")
@@ -62,7 +62,7 @@ def run_to_continue(
         files = storage.names(f"{LOGS}/{run}/{TRAIN}") if suffix else []
         is_a_namesake = bool(files) and not any(file.endswith(suffix) for file in files)
         return None if is_a_namesake else run
-    if not initial_iter:
+    if not takes_newest:
         return None
     existing = versions(storage, LOGS, name)
     return existing[-1] if existing else name or "0"

@@ -42,6 +42,8 @@ class Run:
             run.training.write(1, {"loss": 0.5})
     """
 
+    _guesses_newest = True
+
     def __init__(
         self,
         model_dir: PathLike,
@@ -133,7 +135,8 @@ class Run:
 
     def _claim(self, model_dir: PathLike, name: str | None, continues: str | None) -> None:
         storage = self._storage = self._closing.enter_context(writing_to(model_dir))
-        continued = run_to_continue(storage, name, continues, self.initial_iter)
+        takes_newest = self.initial_iter > 0 and self._guesses_newest
+        continued = run_to_continue(storage, name, continues, takes_newest)
         claim = claim_run(storage, LOGS, name, continued)
         self._closing.callback(claim.release)
         claim.on_takeover = storage.close_at_exit = self.close
@@ -202,7 +205,12 @@ class Run:
 
 
 class FrameworkRun(Run):
-    """For a framework, whose `initial_iter` is exact: no early point supersedes anything more."""
+    """For a framework, whose `initial_iter` is exact: no early point supersedes anything more.
+
+    Its bridge says which run it continues. Without that, a new run goes on from `initial_iter`.
+    """
+
+    _guesses_newest = False
 
     def _open_phases(self) -> None:
         self._open_resumed()

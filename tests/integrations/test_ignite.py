@@ -167,3 +167,33 @@ def test_an_evaluation_inside_an_epoch_and_one_before_training():
     attach(trainer, evaluator, "out")
     trainer.run(training, max_epochs=2)
     assert steps(VALIDATION) == [0, 4, 8, 12] and names("out/logs") == ["0"]
+
+
+def test_the_best_model_of_a_round_inside_an_epoch_and_a_metric_that_a_handler_adds():
+    model, saved = Model(), []
+    (trainer, evaluator), (training, validation) = engines(model), loaders()
+    attach(trainer, evaluator, "out")
+    trainer.add_event_handler(
+        Events.ITERATION_COMPLETED(every=4), lambda: evaluator.run(validation)
+    )
+
+    @evaluator.on(Events.COMPLETED)
+    def add_and_save():
+        evaluator.state.metrics["added"] = len(saved)
+        saved.append(copy.deepcopy(model.state_dict()))
+
+    trainer.run(training, max_epochs=3)
+    model.load_state_dict(saved[0])
+    evaluator.run(validation)
+    assert curve(VALIDATION, "added") == [(4, 0), (8, 1), (12, 2), (16, 3)]
+    assert curve(VALIDATION, "loss/2") == curve(VALIDATION)[:1]
+
+
+def test_an_optimizer_that_sits_the_due_steps_out_still_shows_its_rate():
+    model = Model()
+    rare, usual = (torch.optim.SGD(model.parameters(), rate) for rate in (0.25, 0.5))
+    trainer = Engine(lambda engine, _: (rare if engine.state.iteration % 2 else usual).step())
+    attach(trainer, model_dir="out", optimizer=[rare, usual], tensorboard_every_n=2)
+    trainer.run(range(4))
+    assert values(TRAINING, "learning_rate") == [0.25] * 2
+    assert values(TRAINING, "learning_rate/1") == [0.5] * 2

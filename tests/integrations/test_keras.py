@@ -262,3 +262,49 @@ def test_two_jax_hosts_with_a_sharded_kernel():
     for kind in ("weights", "gradients"):
         (*_, last) = tb.read_histograms("out", f"{kind}/model/wide/kernel")
         assert last.value[:, 2].sum() == 200 * 100
+
+
+@pytest.mark.parametrize("warm_up", ["same model", "other model"])
+def test_an_unrelated_model_that_has_trained_before_takes_no_run_over(kit, warm_up):
+    kit.fit(kit.build(), 3, callback(kit))
+    if warm_up == "same model":
+        kit.fit(model := kit.build(frozen=True), 1)
+    else:
+        model = kit.keras.Sequential([kit.keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        model.train_on_batch(X, Y)
+    kit.fit(model, 1, callback(kit))
+    assert steps("out/logs/0/validation") == [6, 12, 18]
+    assert steps("out/logs/1/validation") == [12 if warm_up == "same model" else 7]
+
+
+def test_a_checkpoint_from_the_middle_of_an_epoch_continues_its_run_and_says_so(kit, warnings):
+    saver = kit.keras.callbacks.ModelCheckpoint("saved.keras", save_freq=9)
+    kit.fit(kit.build(), 2, callback(kit), saver)
+    kit.fit(kit.keras.saving.load_model("saved.keras"), 1, callback(kit))
+    assert steps("out/logs/0/validation") == [6, 15] and names("out/logs") == ["0"]
+    assert len(warnings()) == 1 and "run 0 goes on from step 9" in warnings()[0]
+
+
+def test_a_gan_shows_the_rates_that_it_uses_and_goes_on_in_a_second_fit(kit, warnings):
+    keras = kit.keras
+    if keras.backend.backend() != "tensorflow":
+        pytest.skip("a custom step is written for one back end")
+
+    class Gan(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.critic = kit.build()
+            self.critic_optimizer = keras.optimizers.SGD(0.25)
+
+        def train_step(self, data):
+            weights = self.critic.trainable_weights
+            self.critic_optimizer.apply([keras.ops.ones(w.shape) for w in weights], weights)
+            return {"loss": keras.ops.sum(weights[0])}
+
+    model = Gan()
+    model.compile()
+    for _ in range(2):
+        kit.fit(model, 1, callback(kit, 6), validation_data=None)
+    assert curve(TRAINING, "learning_rate/critic_optimizer") == [(6, 0.25), (12, 0.25)]
+    assert not steps(TRAINING, "learning_rate") and not warnings()

@@ -326,3 +326,10 @@ def test_two_optimizers_epoch_values_and_two_loaders(warnings):
         *(f"index/dataloader_idx_{n}" for n in (0, 1)),
     }
     assert curve(VALIDATION, "index/dataloader_idx_1") == [(6, 1), (12, 1)] and not warnings()
+
+
+def test_a_checkpoint_that_was_made_without_us_starts_a_run_of_its_own(trainer):
+    kit.trainer(ModelCheckpoint("saves", "theirs"), max_epochs=1).fit(kit.Module(), *kit.loaders())
+    trainer(max_epochs=3, enable_checkpointing=False).fit(kit.Module(), *kit.loaders())
+    trainer(max_epochs=2).fit(kit.Module(), *kit.loaders(), ckpt_path="saves/theirs.ckpt")
+    assert steps(VALIDATION) == [6, 12, 18] and steps("out/logs/1/validation") == [12]

@@ -98,3 +98,17 @@ def test_the_run_is_named_by_run_name_and_resumed_under_it():
     new_trainer(max_steps=8, **settings).train("saves/checkpoint-6")
     new_trainer(ours={"tensorboard_run": "mine"}, **settings).train()
     assert names("out/logs") == ["lr_0.1", "mine"] and steps("out/logs/lr_0.1") == [2, 4, 6, 8]
+
+
+def test_a_checkpoint_scored_by_a_new_trainer_goes_to_its_run_and_step():
+    trained = new_trainer(save_strategy="steps", save_steps=4)
+    trained.train()
+    scoring = transformers.Trainer(
+        type(trained.model).from_pretrained("saves/checkpoint-4"),
+        arguments(),
+        compute_metrics=lambda _: {"by_class": [0.25, 0.5]},
+        callbacks=[TensorBoardCallback("out")],
+    )
+    loss = scoring.evaluate(DATA, metric_key_prefix="test")["test_loss"]
+    assert names("out/logs") == ["0"] and curve(TEST) == [(4, loss)]
+    assert curve(TEST, "by_class/1") == [(4, 0.5)]

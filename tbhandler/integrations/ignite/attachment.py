@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from ignite.engine import Engine, Events
@@ -69,11 +70,12 @@ class Attachment:
         self._last_iteration: int | None = None
         self._closing = ExitStack()
         self._handles: list[Any] = []
+        self._result_handles: dict[str | None, Any] = {}
         weakref.finalize(self, self._closing.close)
         trainer.add_event_handler(Events.STARTED, self._start)
         trainer.add_event_handler(Events.ITERATION_STARTED, self._begin_iteration)
         for name, evaluator in evaluators.items():
-            evaluator.add_event_handler(Events.COMPLETED, self._take_results, name)
+            evaluator.add_event_handler(Events.STARTED, self._await_results, name)
 
     def close(self) -> None:
         if self._training is not None:
@@ -102,9 +104,7 @@ class Attachment:
         self._training.begin_iteration()
 
     def _new_training(self, trainer: Any) -> Training:
-        training = Training(
-            self.bridge, trainer.state, self._model, has_optimizer=bool(self._optimizers)
-        )
+        training = Training(self.bridge, trainer.state, self._model, self._optimizers)
         self._closing.callback(training.close)
         self._closing.callback(self._evaluations.end_round)
         registers = [each.register_step_pre_hook for each in self._optimizers]
@@ -134,6 +134,13 @@ class Attachment:
         training = self._training
         return training is not None and training.fingerprint() != training.noted_weights
 
+    def _await_results(self, evaluator: Any, name: str | None) -> None:
+        """Last, since the user's handlers may add metrics."""
+        if name in self._result_handles:
+            self._result_handles.pop(name).remove()
+        take = partial(self._take_results, name=name)
+        self._result_handles[name] = evaluator.add_event_handler(Events.COMPLETED, take)
+
     @guarded
     def _take_results(self, evaluator: Any, name: str | None) -> None:
         bridge, trainer = self.bridge, self._trainer
@@ -144,6 +151,8 @@ class Attachment:
         step = bridge.step if bridge.is_training else self._open_for_results()
         is_training_data = holds_training_data(evaluator.state.dataloader, trainer.state.dataloader)
         self._evaluations.add(name, step, spread(evaluator.state.metrics), is_training_data)
+        if self._training is not None:
+            self._training.note()
         if not bridge.is_training:
             bridge.stop()
 

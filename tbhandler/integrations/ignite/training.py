@@ -10,7 +10,14 @@ from typing import Any
 
 from tbhandler.integrations.bridge import Bridge, guarded
 from tbhandler.integrations.names import spread
-from tbhandler.integrations.notes import find_note, read_notes, write_note
+from tbhandler.integrations.notes import (
+    Note,
+    find_note,
+    guess_run,
+    read_notes,
+    shapes_of,
+    write_note,
+)
 from tbhandler.integrations.torch_steps import TorchSteps, fingerprint, weights_of
 from tbhandler.runs.phases import TRAIN
 from tbhandler.tensors.transfer import is_device_scalar, snapshot
@@ -22,13 +29,15 @@ class Training:
     The run opens after the first iteration, since only that shows a model that was not given.
     """
 
-    def __init__(self, bridge: Bridge, state: Any, model: Any, *, has_optimizer: bool) -> None:
+    def __init__(self, bridge: Bridge, state: Any, model: Any, optimizers: list[Any]) -> None:
         self.bridge = bridge
         self.steps = TorchSteps(bridge, model)
+        for optimizer in optimizers:
+            self.steps.note_rates(optimizer)
         self.taken_iteration = self._done_at_start = state.iteration - 1
         self.noted_weights = ""
         self._state = state
-        self._has_optimizer = has_optimizer
+        self._has_optimizer = bool(optimizers)
         self._has_updated = False
         self._thread: int | None = None  # of the iteration that is under way
         self._first_optimizer: Any = None
@@ -60,7 +69,7 @@ class Training:
             self.steps.keep_unscaled_gradients(optimizer)
 
     def open(self, own_last_iteration: int | None) -> None:
-        """In the run that these weights came from, and else the newest."""
+        """In the run that these weights came from, or else one that they fit."""
         self._look_before_first_update()
         bridge, done = self.bridge, self._done_at_start
         step, continues = 0, None
@@ -69,11 +78,9 @@ class Training:
         elif done:
             runs = read_notes(bridge)
             note = find_note(bridge, runs, iteration=done, weights=self._weights_at_start)
-            if note is None:
-                newest = [n for n in next(reversed(runs.values()), []) if n.get("iteration")]
-                note = min(newest, key=lambda n: abs(n["iteration"] - done), default=None)
-            step = done if note is None else done * note["step"] // note["iteration"]
-            continues = None if note is None else note["run"]
+            shapes = shapes_of(self._weights())
+            continues = note["run"] if note else guess_run(bridge, runs, shapes, self._start_in)
+            step = note["step"] if note else self._start_in(runs.get(continues or "", []))[0]
         bridge.start(step, continues)
         bridge.write_settings({k: getattr(self._state, k) for k in ("max_epochs", "epoch_length")})
 
@@ -97,10 +104,11 @@ class Training:
 
     @guarded
     def note(self, *_: Any) -> None:
-        """Whenever a checkpoint may be made: at an epoch's end, or as an optimizer is saved."""
+        """Wherever a checkpoint may follow: an epoch, an evaluation, or saving an optimizer."""
         if self.bridge.is_training and self.bridge.step:
             self.noted_weights = self.fingerprint()
             facts = {"iteration": self._state.iteration, "weights": self.noted_weights}
+            facts["shapes"] = shapes_of(self._weights())
             is_untaken_step = self._has_updated and self.has_untaken_iteration
             write_note(self.bridge, self.bridge.step + is_untaken_step, **facts)
 
@@ -123,9 +131,22 @@ class Training:
             self.bridge.stop()
 
     def fingerprint(self) -> str:
+        return fingerprint(self._weights())
+
+    def _weights(self) -> list[Any]:
         if self.steps.model is not None:
-            return fingerprint(self.steps.model.parameters())
-        return fingerprint(weights_of(self._first_optimizer) if self._first_optimizer else ())
+            return list(self.steps.model.parameters())
+        return weights_of(self._first_optimizer) if self._first_optimizer else []
+
+    def _start_in(self, notes: list[Note]) -> tuple[int, bool]:
+        """By the pace of the nearest note, and whether that is of this very iteration."""
+        done = self._done_at_start
+        paced = [note for note in notes if note.get("iteration")]
+        if not paced:
+            return done, False
+        nearest = min(paced, key=lambda note: abs(note["iteration"] - done))
+        is_same_iteration = nearest["iteration"] == done and bool(nearest.get("weights"))
+        return done * nearest["step"] // nearest["iteration"], is_same_iteration
 
     def _look_before_first_update(self) -> None:
         if self._weights_at_start is None:

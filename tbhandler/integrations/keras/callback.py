@@ -12,7 +12,7 @@ from tbhandler.common.errors import ConfigError
 from tbhandler.common.paths import PathLike
 from tbhandler.integrations.bridge import Bridge, guarded
 from tbhandler.integrations.keras.gradients import GradientTap
-from tbhandler.integrations.keras.position import Position, fingerprint
+from tbhandler.integrations.keras.position import Position, fingerprint, optimizers_of
 from tbhandler.integrations.keras.steps import Coming, Steps
 from tbhandler.integrations.names import phase_named_by, spread
 from tbhandler.integrations.notes import find_note, read_notes
@@ -34,7 +34,7 @@ class TensorBoardCallback(keras.callbacks.Callback):
         self._position = Position(None)
         self._tap: GradientTap | None = None
         self._is_fitting = False
-        self._epoch = self._call_batches = 0
+        self._epoch = self._call_batches = self._first_step = 0
         self._heavy_step: int | None = None  # whose summaries wait for its batch to have run
         self._epoch_logs: Mapping[str, Any] = {}
         self._written_names: set[str] = set()
@@ -58,6 +58,7 @@ class TensorBoardCallback(keras.callbacks.Callback):
         self._epoch = epoch
         if not self.bridge.is_training:  # only now has a backup been restored
             self._start(self.model, epoch)
+        self._note(epoch)  # a callback after this one may have swapped the weights for a checkpoint
 
     @guarded
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
@@ -77,7 +78,8 @@ class TensorBoardCallback(keras.callbacks.Callback):
         may_be_short = not size and self._call_batches > 1
         # The rate is read now, since a schedule will have moved on by the step's end.
         ours = self._learning_rate() if is_due or ends_epoch else {}
-        is_urgent = is_due and not ends_epoch and not may_be_short
+        is_first = before == self._first_step  # from whose time the speed is measured
+        is_urgent = (is_due or is_first) and not ends_epoch and not may_be_short
         self._steps.expect(batch // self._call_batches, Coming(step, self._epoch, ours, is_urgent))
 
     @guarded
@@ -98,13 +100,14 @@ class TensorBoardCallback(keras.callbacks.Callback):
         if is_last or (self._heavy_step is not None and self._heavy_step <= step):
             self._summarise(step)
         self._heavy_step = None
-        self._position.note(self.bridge, model, epoch + 1)
+        self._note(epoch + 1)
 
     @guarded
     def on_train_end(self, logs: Any = None) -> None:
         self._write_added_logs()
         if self.bridge.is_training:
             self._summarise(self.bridge.step)  # if a later callback stopped the training
+            self._note(self._epoch + 1)
         self._stop()
 
     @guarded
@@ -120,16 +123,17 @@ class TensorBoardCallback(keras.callbacks.Callback):
 
     def _start(self, model: Any, epoch: int) -> None:
         bridge, optimizer, options = self.bridge, model.optimizer, self.bridge.setup.options
-        self._position, self._call_batches = Position(optimizer), model.steps_per_execution
+        self._position = Position(next(iter(optimizers_of(model).values()), None))
+        self._call_batches = model.steps_per_execution
         continues = self._position.find_start(bridge, model, epoch, self.params.get("steps") or 1)
-        bridge.start(self._position.step_after(0), continues)
+        self._first_step = self._position.step_after(0)
+        bridge.start(self._first_step, continues)
         settings = {"model": model.name, "epochs": self.params.get("epochs")}
         bridge.write_settings(
             settings | ({"optimizer": optimizer.get_config()} if optimizer else {})
         )
         weakref.finalize(self, self._steps.flush)  # Keras tells no callback of an error
         bridge.write_graph(model)
-        self._position.note(bridge, model, epoch)
         if options.is_on and options.tensorboard_log_weights and optimizer is not None:
             self._tap = GradientTap(model)
 
@@ -154,8 +158,12 @@ class TensorBoardCallback(keras.callbacks.Callback):
             self.bridge.log(phase, step, self.bridge.tags(phase, spread(results)))
 
     def _learning_rate(self) -> dict[str, Any]:
-        rate = getattr(self.model.optimizer, "learning_rate", None)
-        return {} if rate is None else gather({"learning_rate": rate})
+        optimizers = optimizers_of(self.model).items()
+        return gather({f"learning_rate/{n}".rstrip("/"): o.learning_rate for n, o in optimizers})
+
+    @guarded
+    def _note(self, epochs_done: int) -> None:
+        self._position.note(self.bridge, self.model, epochs_done)
 
     def _summarise(self, step: int) -> None:
         self._heavy_step, setup = None, self.bridge.setup
@@ -166,6 +174,8 @@ class TensorBoardCallback(keras.callbacks.Callback):
         weights, tap = by_path(self.model.weights), self._tap
         gradients = {name: tap.gradient_of(weight) for name, weight in weights.items() if tap}
         summaries = weight_summaries(weights, gradients)
+        if all(gradient is None for gradient in gradients.values()):
+            summaries["gradients"] = ValueError("only those that model.optimizer applies are seen")
         return without_overflow(summaries) if self._position.may_skip_updates else summaries
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from tbhandler.integrations.bridge import Bridge, guarded
 from tbhandler.integrations.lightning.bases import Callback
 from tbhandler.integrations.names import phase_named_by
-from tbhandler.integrations.notes import find_note, read_notes, write_note
+from tbhandler.integrations.notes import find_note, read_notes, shapes_of, write_note
 from tbhandler.integrations.setup import Setup
 from tbhandler.integrations.torch_steps import TorchSteps, fingerprint
 from tbhandler.runs.phases import OTHER_AXES, TEST, TRAIN, VALID
@@ -144,8 +144,8 @@ class Hooks(Callback):
         step, run = self._unfinished_step or self.bridge.step, self.bridge.run
         if self.bridge.is_training and run and run.is_chief and step != self._noted_step:
             self._noted_step = step
-            weights = fingerprint(self.trainer.lightning_module.parameters())
-            write_note(self.bridge, step, weights=weights)
+            weights = list(self.trainer.lightning_module.parameters())
+            write_note(self.bridge, step, weights=fingerprint(weights), shapes=shapes_of(weights))
 
     @guarded
     def add_settings(self, settings: Mapping[str, Any]) -> None:
@@ -233,12 +233,13 @@ class Hooks(Callback):
             self.bridge.log(phase, int(step), self.bridge.tags(phase, {name: value}))
 
     def _run_that_reached(self, step: int, trainer: Any, module: Any) -> str | None:
+        """Failing its weights, which averaging may have replaced, a checkpoint's step tells."""
         bridge = self.bridge
         if trainer.ckpt_path is None and bridge.step == step:
             return bridge.reference
         runs, weights = read_notes(bridge), fingerprint(module.parameters())
         note = find_note(bridge, runs, step=step, weights=weights)
-        note = note or find_note(bridge, runs, step=step)
+        note = note or find_note(bridge, runs, step=step, shapes=shapes_of(module.parameters()))
         return None if note is None else note["run"]
 
     def _find_scored_checkpoint(self, trainer: Any, module: Any) -> None:

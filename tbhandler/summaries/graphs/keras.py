@@ -11,7 +11,7 @@ from tbhandler.summaries.graphs.nodes import UniqueNames, add_node
 
 
 def keras_graph(model: Any) -> GraphDef:
-    if not model.built:
+    if not model.built and not any(layer.built for layer in model.layers):
         raise ValueError(f"the Keras model {model.name} is not built; call it on a batch first")
     builder = _Builder()
     builder.add_model(model, f"{model.name}/", None)

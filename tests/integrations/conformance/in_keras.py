@@ -91,7 +91,7 @@ def train(set_up, folder, way):
         return epochs * BATCHES // set_up.accumulation
 
     def ours():
-        # XLA fuses a step otherwise once its gradients are kept, which moves the last bits.
+        # XLA fuses a step differently once its gradients are kept, which moves the last bits.
         weights = {"tensorboard_log_weights": not set_up.compiled}
         return [TensorBoardCallback("out", **options(meddle) | weights)] if way else []
 
