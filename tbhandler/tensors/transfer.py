@@ -18,12 +18,7 @@ _frameworks: dict[type, str] = {}
 
 def is_device_scalar(value: Any) -> bool:
     """Whether it is a framework's tensor of one element."""
-    framework = _framework(value)
-    if framework == "torch":
-        return bool(value.numel() == 1)
-    if framework == "host" or getattr(value.dtype, "name", "").startswith(_NOT_REAL_NUMBERS):
-        return False
-    return all(size == 1 for size in value.shape)
+    return _is_one_number(_framework(value), value)
 
 
 def snapshot(scalar: Any) -> Any:
@@ -43,10 +38,11 @@ def fetch_numbers(*mappings: dict[Any, Any]) -> None:
     groups: dict[tuple[str, Hashable], list[tuple[dict[Any, Any], Any]]] = defaultdict(list)
     for values in mappings:
         for key, value in values.items():
-            if type(value) is not float and is_device_scalar(value):
-                if _framework(value) == "keras":
-                    value = values[key] = value.value
+            framework = _framework(value)
+            if framework == "keras":
+                value = values[key] = value.value
                 framework = _framework(value)
+            if _is_one_number(framework, value):
                 device = value.device if framework == "torch" else None
                 groups[framework, device].append((values, key))
     for (framework, _), places in groups.items():
@@ -67,6 +63,14 @@ def _framework(value: Any) -> str:
         }
         name = _frameworks[type(value)] = next(filter(found.get, found), "host")
     return name
+
+
+def _is_one_number(framework: str, value: Any) -> bool:
+    if framework == "torch":
+        return bool(value.numel() == 1)
+    if framework == "host" or getattr(value.dtype, "name", "").startswith(_NOT_REAL_NUMBERS):
+        return False
+    return all(size == 1 for size in value.shape)
 
 
 @cache
