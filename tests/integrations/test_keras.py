@@ -115,6 +115,16 @@ def test_a_fit_without_the_callback_logs_nothing_after_an_interrupt(kit):
     assert steps(TRAINING) == [1, 2]
 
 
+def test_an_older_jax_gets_weights_and_a_warning_about_gradients(kit, monkeypatch, warnings):
+    if kit.keras.backend.backend() != "jax":
+        pytest.skip("only JAX needs a recent version for this")
+    monkeypatch.delattr("jax.new_ref", raising=False)
+    kit.fit(kit.build(), 1, callback(kit, tensorboard_log_weights=True))
+    assert {record.tag.split("/")[0] for record in tb.read_histograms("out")} == {"weights"}
+    (warning,) = warnings()
+    assert "newer JAX" in warning and steps(TRAINING) == [4, 6]
+
+
 def test_a_custom_step_with_its_own_optimizers(kit):
     if kit.keras.backend.backend() != "tensorflow":
         pytest.skip("a custom step is written for one back end")

@@ -46,6 +46,7 @@ def test_any_number_of_evaluations_before_and_after(warnings):
     assert has_graph(TRAINING) and not warnings()
 
 
+@pytest.mark.skipif(transformers.__version__ < "4.57", reason="it logs no tokens per second")
 def test_counting_tokens_costs_no_point():
     trainer = new_trainer(
         include_num_input_tokens_seen="all", logging_steps=2, eval_strategy="steps", eval_steps=3
@@ -71,7 +72,8 @@ def test_what_a_callback_evaluates_and_logs_goes_by_its_prefix():
     assert curve(VALIDATION) == history(trainer, "eval_loss")
     assert curve(VALIDATION, "perplexity") == history(trainer, "eval_perplexity")
     assert curve(TRAINING) == history(trainer, "loss")
-    assert curve(TRAINING, "train_loss") == history(trainer, "train_loss")[:-1]
+    first_at_each_step = dict(reversed(history(trainer, "train_loss")))
+    assert dict(curve(TRAINING, "train_loss")) == first_at_each_step
 
 
 @pytest.mark.parametrize(

@@ -40,13 +40,16 @@ def train(recipe):
         auto_insert_metric_name=False,
         enable_version_counter=False,
     )
-    trainer(
+    fitter = trainer(
         saver,
         TensorBoardCallback("out", **recipe.bridge_options),
         max_epochs=recipe.epochs,
         accumulate_grad_batches=recipe.accumulation,
-    ).fit(
+    )
+    fitter.fit(
         Module(recipe.frozen, recipe.interrupt_after),
         *loaders(),
         ckpt_path=f"{recipe.saves}/{recipe.resume - 1}.ckpt" if recipe.resume else None,
     )
+    if fitter.interrupted:  # Lightning 2.2 returns where later versions exit
+        raise KeyboardInterrupt

@@ -55,6 +55,7 @@ def test_every_write_that_returned_is_readable(ending):
 def test_a_full_disk_then_recovery(room):
     code = f"""
         from tests.support.sender import Sender
+        tb.events.file._SLOW_RETRY_SECS = 60  # or a busy machine would pass for a slow disk
         tb.TensorBoardLogger("out", tensorboard_every_n=1)
         sender = Sender().begin()
         for step in range(1, 301):

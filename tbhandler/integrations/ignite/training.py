@@ -49,7 +49,8 @@ class Training:
 
     def begin_iteration(self) -> None:
         state = self._state
-        last = state.max_iters or (state.max_epochs or 0) * (state.epoch_length or 0)
+        of_epochs = (state.max_epochs or 0) * (state.epoch_length or 0)
+        last = getattr(state, "max_iters", None) or of_epochs  # not in every version
         self.steps.begin(is_last=state.iteration == last)
         self._thread, self._has_updated = threading.get_ident(), False
 

@@ -11,7 +11,7 @@ import keras
 from tbhandler.common.errors import ConfigError
 from tbhandler.common.paths import PathLike
 from tbhandler.integrations.bridge import Bridge, guarded
-from tbhandler.integrations.keras.gradients import GradientTap
+from tbhandler.integrations.keras.gradients import GradientTap, can_tap_gradients
 from tbhandler.integrations.keras.position import Position, fingerprint, optimizers_of
 from tbhandler.integrations.keras.steps import Coming, Steps
 from tbhandler.integrations.names import phase_named_by, spread
@@ -134,7 +134,8 @@ class TensorBoardCallback(keras.callbacks.Callback):
         )
         weakref.finalize(self, self._steps.flush)  # Keras tells no callback of an error
         bridge.write_graph(model)
-        if options.is_on and options.tensorboard_log_weights and optimizer is not None:
+        wants_gradients = options.is_on and options.tensorboard_log_weights
+        if wants_gradients and optimizer is not None and can_tap_gradients():
             self._tap = GradientTap(model)
 
     def _stop(self) -> None:
@@ -174,7 +175,9 @@ class TensorBoardCallback(keras.callbacks.Callback):
         weights, tap = by_path(self.model.weights), self._tap
         gradients = {name: tap.gradient_of(weight) for name, weight in weights.items() if tap}
         summaries = weight_summaries(weights, gradients)
-        if all(gradient is None for gradient in gradients.values()):
+        if not can_tap_gradients():
+            summaries["gradients"] = ValueError("they need a newer JAX, which has jax.new_ref")
+        elif all(gradient is None for gradient in gradients.values()):
             summaries["gradients"] = ValueError("only those that model.optimizer applies are seen")
         return without_overflow(summaries) if self._position.may_skip_updates else summaries
 

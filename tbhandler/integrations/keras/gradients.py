@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import keras
 from keras import ops
+
+
+def can_tap_gradients() -> bool:
+    """An older JAX has no memory that a compiled step may write to."""
+    return keras.backend.backend() != "jax" or hasattr(sys.modules["jax"], "new_ref")
 
 
 class GradientTap:
