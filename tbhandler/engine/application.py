@@ -73,6 +73,7 @@ class Application:
 
     def minimize(self, loss: Any, tape: Any, model: Any, optimizer: Any) -> None:
         """Update a model against a batch's mean loss, rightly scaled for the replicas."""
+        import keras
         import tensorflow as tf
 
         variables = model.trainable_variables
@@ -80,6 +81,9 @@ class Application:
         loss_scale = optimizer.scale_loss(tf.ones_like(loss))
         gradients = tape.gradient(loss, variables, output_gradients=share * loss_scale)
         pairs = [(g, v) for g, v in zip(gradients, variables, strict=True) if g is not None]
+        if not optimizer.built:  # outside the trace, where an older Keras cannot mirror them
+            with tf.init_scope(), keras.name_scope(optimizer.name, caller=optimizer):
+                optimizer.build([variable for _, variable in pairs])
         optimizer.apply_gradients(pairs)
         if getattr(tracing, "gradients", None) is not None:
             for gradient, variable in pairs:

@@ -71,6 +71,31 @@ def test_steps_per_execution(kit):
     np.testing.assert_allclose(curve(TRAINING), means, 1e-3)
 
 
+@pytest.mark.parametrize("is_sized", [True, False])
+def test_the_rate_is_that_of_a_calls_last_batch(kit, is_sized):
+    import tensorflow as tf
+
+    schedule = kit.keras.optimizers.schedules.PolynomialDecay(0.05, 12, 0.0)
+    model = kit.build()
+    model.compile(kit.keras.optimizers.SGD(schedule), "mse", steps_per_execution=4)
+    data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(2)
+    data = data if is_sized else data.filter(lambda *_: True)
+    model.fit(data, epochs=2, verbose=0, callbacks=[callback(kit, 1)])
+    logged = [4, 6, 10, 12] if is_sized else [4, 10]
+    expected = [(step, float(schedule(step - 1))) for step in logged]
+    np.testing.assert_allclose(curve(TRAINING, "learning_rate"), expected, 1e-5)
+
+
+def test_the_rate_where_a_call_ends_between_updates(kit):
+    model, schedule = kit.build(), kit.keras.optimizers.schedules.PolynomialDecay(0.05, 12, 0.0)
+    for folder, batches_a_call in ("one", 1), ("three", 3):
+        optimizer = kit.keras.optimizers.SGD(schedule, gradient_accumulation_steps=2)
+        model.compile(optimizer, "mse", steps_per_execution=batches_a_call)
+        kit.fit(model, 2, kit.TensorBoardCallback(folder, tensorboard_every_n=1))
+    rates = dict(curve("one", "learning_rate"))
+    assert curve("three", "learning_rate") == [(step, rates[step]) for step in (1, 3, 4, 6)]
+
+
 def test_a_dataset_of_unknown_length_and_metrics(kit):
     import tensorflow as tf
 
@@ -205,8 +230,12 @@ def test_unsized_data_in_calls_of_several_batches(kit):
 
     data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(2).filter(lambda *_: True)
     model = kit.build(steps_per_execution=4)
-    history = model.fit(data, epochs=2, verbose=0, callbacks=[callback(kit)]).history
+    ours = callback(kit, tensorboard_log_weights=True)
+    history = model.fit(data, epochs=2, verbose=0, callbacks=[ours]).history
     assert steps(TRAINING) == [4, 6, 10, 12]
+    histograms = tb.read_histograms("out")
+    assert {record.step for record in histograms} <= {4, 6, 10, 12}
+    assert {record.tag.rpartition("/")[2] for record in histograms} == {"kernel"}
     assert values(TRAINING)[1::2] == pytest.approx(history["loss"])
 
 

@@ -63,6 +63,7 @@ WORKER = """
 
 
 def test_fsdp2_gives_whole_histograms_and_fsdp1_a_warning():
+    pytest.importorskip("lightning", "2.4", reason="an older one has no strategy for FSDP2")
     said = torchrun(script(WORKER)).stderr
     norms, histograms = values("whole", "norm"), tb.read_histograms("whole")
     assert len(norms) == 2 and len(histograms) == 16

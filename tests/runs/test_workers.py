@@ -102,6 +102,8 @@ def test_torchrun_through_a_kill_and_a_resume():
     ids=["jax", "torch"],
 )
 def test_an_initialised_framework_gives_the_rank(joining):
+    if "jax" in joining:
+        pytest.importorskip("jax", "0.5", reason="an older one cannot say whether it has joined")
     worker = script(f"""
         address, rank = sys.argv[1], int(sys.argv[2])
         {joining}

@@ -12,7 +12,12 @@ from tbhandler.common.errors import ConfigError
 from tbhandler.common.paths import PathLike
 from tbhandler.integrations.bridge import Bridge, guarded
 from tbhandler.integrations.keras.gradients import GradientTap, can_tap_gradients
-from tbhandler.integrations.keras.position import Position, fingerprint, optimizers_of
+from tbhandler.integrations.keras.position import (
+    Position,
+    fingerprint,
+    learning_rate,
+    optimizers_of,
+)
 from tbhandler.integrations.keras.steps import Coming, Steps
 from tbhandler.integrations.names import phase_named_by, spread
 from tbhandler.integrations.notes import find_note, read_notes
@@ -63,10 +68,11 @@ class TensorBoardCallback(keras.callbacks.Callback):
     @guarded
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         position, size = self._position, self.params.get("steps")
+        may_be_short = not size and self._call_batches > 1
         # On JAX, a `predict` here would cost the model its weights if no batch is left to come.
         must_wait = not size and self.bridge.setup.summaries and keras.backend.backend() == "jax"
         if self._heavy_step is not None and not must_wait:
-            self._summarise(self._heavy_step)
+            self._summarise(self._step_reached(batch) if may_be_short else self._heavy_step)
         end = min(batch + self._call_batches, size) if size else batch + self._call_batches
         before, step = position.step_after(batch), position.step_after(end)
         if step == before:
@@ -75,9 +81,9 @@ class TensorBoardCallback(keras.callbacks.Callback):
         if is_heavy_due and self._heavy_step is None:
             self._heavy_step = step
         ends_epoch = bool(size) and step == position.step_after(size)
-        may_be_short = not size and self._call_batches > 1
         # The rate is read now, since a schedule will have moved on by the step's end.
-        ours = self._learning_rate() if is_due or ends_epoch else {}
+        ahead = position.last_update_in(end) - batch
+        ours = self._learning_rates(ahead) if is_due or ends_epoch else {}
         is_first = before == self._first_step  # from whose time the speed is measured
         is_urgent = (is_due or is_first) and not ends_epoch and not may_be_short
         self._steps.expect(batch // self._call_batches, Coming(step, self._epoch, ours, is_urgent))
@@ -90,8 +96,10 @@ class TensorBoardCallback(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         model, size = self.model, self.params.get("steps")
         called = self._steps.calls * self._call_batches
-        at_most = called if self._call_batches > 1 else 0
-        step = self._position.end_epoch(min(called, size or called), at_most)
+        batches = min(called, size or called)
+        if self._call_batches > 1:
+            batches = self._position.batches_run(batches)
+        step = self._position.end_epoch(batches)
         is_last = epoch + 1 == self.params.get("epochs") or model.stop_training
         self._epoch_logs, self._written_names = logs or {}, set(logs or {})
         by_phase = _by_phase(self._epoch_logs)
@@ -158,9 +166,16 @@ class TensorBoardCallback(keras.callbacks.Callback):
         for phase, results in by_phase.items():
             self.bridge.log(phase, step, self.bridge.tags(phase, spread(results)))
 
-    def _learning_rate(self) -> dict[str, Any]:
-        optimizers = optimizers_of(self.model).items()
-        return gather({f"learning_rate/{n}".rstrip("/"): o.learning_rate for n, o in optimizers})
+    def _step_reached(self, batches_at_most: int) -> int:
+        _ = self.model  # on JAX, this brings the optimizer's state back from the compiled step
+        return self._position.step_after(self._position.batches_run(batches_at_most))
+
+    def _learning_rates(self, batches_ahead: int) -> dict[str, Any]:
+        rates = {
+            f"learning_rate/{name}".rstrip("/"): learning_rate(optimizer, batches_ahead)
+            for name, optimizer in optimizers_of(self.model).items()
+        }
+        return gather(rates)
 
     @guarded
     def _note(self, epochs_done: int) -> None:

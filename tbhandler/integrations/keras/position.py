@@ -7,7 +7,7 @@ import zlib
 from contextlib import suppress
 from typing import Any
 
-from keras import Optimizer, ops
+from keras import Optimizer, StatelessScope, ops
 
 from tbhandler.integrations.bridge import Bridge
 from tbhandler.integrations.notes import (
@@ -41,11 +41,17 @@ class Position:
     def step_after(self, batches_of_epoch: int) -> int:
         return self._offset + (self._batches + batches_of_epoch) // self._accumulation
 
-    def end_epoch(self, batches: int, at_most: int) -> int:
-        """Returns its last step. Where a call runs several batches, the last may run any number."""
-        if at_most > 0 and not self.may_skip_updates:
-            counted = self._optimizer_batches() - self._batches
-            batches = counted if 0 < counted <= at_most else batches
+    def last_update_in(self, batches_of_epoch: int) -> int:
+        """The index, in its epoch, of the last of these batches that completes a step."""
+        return batches_of_epoch - 1 - (self._batches + batches_of_epoch) % self._accumulation
+
+    def batches_run(self, at_most: int) -> int:
+        """In this epoch, where a call runs several and the data may have ended within the last."""
+        counted = 0 if self.may_skip_updates else self._optimizer_batches() - self._batches
+        return counted if 0 < counted <= at_most else at_most
+
+    def end_epoch(self, batches: int) -> int:
+        """Returns its last step."""
         self._batches += batches
         return self.step_after(0)
 
@@ -90,7 +96,7 @@ class Position:
         return run
 
     def _optimizer_batches(self) -> int:
-        counters = [v for v in getattr(self._optimizer, "variables", ()) if v.name == "iteration"]
+        counters = _counters(self._optimizer)
         return int(to_numpy(counters[0])) if counters else 0
 
 
@@ -103,6 +109,18 @@ def optimizers_of(model: Any) -> dict[str, Any]:
     }
     is_unused = model.optimizer is None or (own and not int(to_numpy(model.optimizer.iterations)))
     return own if is_unused else {"": model.optimizer} | own
+
+
+def learning_rate(optimizer: Any, batches_ahead: int) -> Any:
+    """The one that it will use after so many more batches."""
+    if not batches_ahead:
+        return optimizer.learning_rate
+    with StatelessScope([(each, each.value + batches_ahead) for each in _counters(optimizer)]):
+        return optimizer.learning_rate
+
+
+def _counters(optimizer: Any) -> list[Any]:
+    return [each for each in getattr(optimizer, "variables", ()) if each.name == "iteration"]
 
 
 def fingerprint(model: Any) -> str:

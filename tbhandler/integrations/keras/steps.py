@@ -54,6 +54,8 @@ class Steps:
         with self._lock:
             self.forget_epoch()
             if self._held is not None and step > self.bridge.step:
+                if step < self._held.step:
+                    self._held.values = {}  # read for batches that never came
                 self._held.step, self._held.logs = step, {**(self._held.logs or {}), **logs}
                 self.flush(ends_epoch=True, is_last=is_last)
             else:
