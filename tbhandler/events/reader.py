@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -24,14 +23,6 @@ class Source(NamedTuple):
 def event_files(names: Iterable[str]) -> list[str]:
     """The names that TensorBoard reads, in its order."""
     return sorted(name for name in names if "tfevents" in name)
-
-
-def local_sources(folder: Path) -> list[Source]:
-    def source(path: Path) -> Source:
-        return Source(path.name, str(path), lambda: path.open("rb"))
-
-    names = event_files(path.name for path in folder.glob("*") if path.is_file())
-    return [source(folder / name) for name in names]
 
 
 def read_events(

@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 
 import tbhandler as tb
-from tbhandler.events.reader import local_sources, read_events
+from tbhandler.events.reader import read_events
+from tbhandler.storage import open_storage
 
 
 def curve(folder, tag="loss"):
@@ -24,7 +25,8 @@ def values(folder, tag="loss"):
 
 
 def events(folder):
-    return [event for source in local_sources(Path(folder)) for event in read_events(source)]
+    sources = open_storage(folder).sources("")
+    return [event for source in sources for event in read_events(source)]
 
 
 def has_graph(folder):

@@ -82,8 +82,9 @@ class TensorBoardCallback(keras.callbacks.Callback):
             self._heavy_step = step
         ends_epoch = bool(size) and step == position.step_after(size)
         # The rate is read now, since a schedule will have moved on by the step's end.
-        ahead = position.last_update_in(end) - batch
-        ours = self._learning_rates(ahead) if is_due or ends_epoch else {}
+        ours = {}
+        if is_due or ends_epoch:
+            ours = self._learning_rates(batches_ahead=position.last_update_in(end) - batch)
         is_first = before == self._first_step  # from whose time the speed is measured
         is_urgent = (is_due or is_first) and not ends_epoch and not may_be_short
         self._steps.expect(batch // self._call_batches, Coming(step, self._epoch, ours, is_urgent))
